@@ -1,0 +1,138 @@
+//! Who logs in, with what proof, and the settings that the session starts with.
+
+use openssl::pkey::PKey;
+use serde_json::{Value, json};
+
+use super::Error;
+
+#[derive(Clone)]
+pub struct Login {
+    /// An account identifier in any of its forms, or the account's host name or URL.
+    pub account: String,
+    pub user: String,
+    pub credential: Credential,
+    pub role: Option<String>,
+    pub warehouse: String,
+    pub database: String,
+    /// Replaces the address that follows from `account`.
+    pub url: Option<String>,
+    pub query_tag: String,
+}
+
+#[derive(Clone)]
+pub enum Credential {
+    KeyPair {
+        pem: String,
+        passphrase: Option<String>,
+    },
+    /// A programmatic access token or an OAuth token.
+    Token(String),
+}
+
+impl Login {
+    /// The query string of the login request.
+    pub(super) fn context(&self) -> Vec<(&str, &str)> {
+        let mut names = vec![
+            ("warehouse", &*self.warehouse),
+            ("databaseName", &*self.database),
+        ];
+        names.extend(self.role.as_deref().map(|role| ("roleName", role)));
+        names
+    }
+
+    /// The login requests to try, in order.
+    pub(super) fn requests(&self, account: &str) -> Result<Vec<Value>, Error> {
+        let (authenticators, token): (&[&str], _) = match &self.credential {
+            Credential::KeyPair { pem, passphrase } => {
+                let subject = format!("{account}.{}", self.user.to_uppercase());
+                (
+                    &["SNOWFLAKE_JWT"],
+                    sign(pem, passphrase.as_deref(), &subject)?,
+                )
+            }
+            // Only Snowflake's own OAuth tokens have a mark; the other two kinds are both JWTs.
+            Credential::Token(token) => match token.trim() {
+                token if token.starts_with("ver:") => (&["OAUTH"], token.to_owned()),
+                token => (&["PROGRAMMATIC_ACCESS_TOKEN", "OAUTH"], token.to_owned()),
+            },
+        };
+        let request = |authenticator| {
+            json!({"data": {
+                // The server picks reply formats by driver, so this names the one that we read like.
+                "CLIENT_APP_ID": "Go",
+                "CLIENT_APP_VERSION": "1.6.22",
+                "CLIENT_ENVIRONMENT": {"APPLICATION": "Tailrace", "OS": std::env::consts::OS},
+                "ACCOUNT_NAME": account,
+                "LOGIN_NAME": self.user,
+                "AUTHENTICATOR": authenticator,
+                "TOKEN": token,
+                "SESSION_PARAMETERS": self.session_parameters(),
+            }})
+        };
+        Ok(authenticators.iter().map(request).collect())
+    }
+
+    /// Pinned, because an account or a user can carry other defaults.
+    fn session_parameters(&self) -> Value {
+        json!({
+            // A writer whose transaction was aborted must not commit its next statement unfenced.
+            "AUTOCOMMIT": false,
+            "TRANSACTION_ABORT_ON_ERROR": true,
+            "ABORT_DETACHED_QUERY": true,
+            "LOCK_TIMEOUT": 60,
+            "ERROR_ON_NONDETERMINISTIC_MERGE": true,
+            "QUOTED_IDENTIFIERS_IGNORE_CASE": false,
+            "TIMEZONE": "UTC",
+            "TIMESTAMP_INPUT_FORMAT": "AUTO",
+            "DATE_INPUT_FORMAT": "AUTO",
+            "TIME_INPUT_FORMAT": "AUTO",
+            "BINARY_INPUT_FORMAT": "HEX",
+            "QUERY_TAG": self.query_tag,
+            // A misspelt warehouse or database then fails the login, not the first load.
+            "CLIENT_VALIDATE_DEFAULT_PARAMETERS": true,
+        })
+    }
+
+    /// A refusal, with what to check.
+    pub(super) fn refused(&self, reasons: &[String]) -> Error {
+        let proof = match self.credential {
+            Credential::KeyPair { .. } => {
+                "that the key matches RSA_PUBLIC_KEY_FP in DESCRIBE USER, this machine's clock"
+            }
+            Credential::Token(_) => "that the token has not expired, the user's network policy",
+        };
+        Error::Login(format!(
+            "{}. Check the account and the user {}, {proof}, and that the role may use \
+             warehouse {} and database {}",
+            reasons.join("; ").trim_end_matches('.'),
+            self.user,
+            self.warehouse,
+            self.database
+        ))
+    }
+}
+
+fn sign(pem: &str, passphrase: Option<&str>, subject: &str) -> Result<String, Error> {
+    let unusable = || {
+        Error::Login(
+            match (pem.contains("ENCRYPTED"), passphrase) {
+                (true, None) => "the private key is encrypted; set `private_key_passphrase`",
+                (true, Some(_)) => {
+                    "the private key did not decrypt; check `private_key_passphrase`"
+                }
+                (false, _) => "the private key file holds no private key in PEM form",
+            }
+            .into(),
+        )
+    };
+    // Given no passphrase at all, OpenSSL would ask for one on the terminal.
+    let passphrase = passphrase.unwrap_or_default().as_bytes();
+    if passphrase.contains(&0) {
+        return Err(unusable());
+    }
+    let plain = PKey::private_key_from_pem_passphrase(pem.as_bytes(), passphrase)
+        .and_then(|key| key.private_key_to_pem_pkcs8())
+        .map_err(|_| unusable())?;
+    snowflake_jwt::generate_jwt_token(&String::from_utf8_lossy(&plain), subject)
+        .map_err(|_| Error::Login("the private key must be RSA, of 2048 to 4096 bits".into()))
+}

@@ -1,0 +1,160 @@
+use std::time::Duration;
+
+use reqwest_middleware::ClientBuilder;
+use serde_json::{Value, json};
+use snowflake_api::connection::{Connection, QueryType};
+
+use super::server::{Answer, Seen, Server, refusal, reply, status, success, welcome};
+use super::{assert_unavailable, failure};
+use crate::snowflake::gateway::Gateway;
+use crate::snowflake::transport::Transport;
+use crate::snowflake::{Error, Session};
+
+fn done() -> Answer {
+    success(json!({"rowtype": [{"name": "status", "type": "text"}], "rowset": [["done"]]}))
+}
+
+fn running(code: &str) -> Answer {
+    reply(json!({"success": true, "code": code, "data": {"getResultUrl": "/queries/7/result"}}))
+}
+
+fn expired() -> Answer {
+    refusal("390112", "Your session has expired.")
+}
+
+fn renewed() -> Answer {
+    success(json!({"sessionToken": "secret-2", "masterToken": "secret-master-2"}))
+}
+
+fn summaries(seen: &[Seen]) -> Vec<String> {
+    seen.iter().map(Seen::summary).collect()
+}
+
+#[tokio::test]
+async fn a_slow_statement_is_polled_through_failures_and_renewal() {
+    let (server, mut session) = Server::logged_in().await;
+    server.will([
+        running("333334"),
+        status(503),
+        running("333333"),
+        expired(),
+        renewed(),
+        done(),
+    ]);
+    // Spawned, so that this fails to compile if the future stops being `Send`.
+    let rows = tokio::spawn(async move { session.execute("MERGE").await });
+    assert_eq!(rows.await.unwrap().unwrap().rows, [[Some("done".into())]]);
+    assert_eq!(
+        summaries(&server.take()),
+        [
+            "POST /queries/v1/query-request secret-1",
+            "GET /queries/7/result secret-1",
+            "GET /queries/7/result secret-1",
+            "GET /queries/7/result secret-1",
+            "POST /session/token-request secret-master",
+            "GET /queries/7/result secret-2",
+        ]
+    );
+}
+
+#[tokio::test]
+async fn an_expired_token_is_renewed_and_the_request_keeps_its_id() {
+    let (server, mut session) = Server::logged_in().await;
+    server.will([expired(), renewed(), done(), done()]);
+    session.execute("MERGE").await.unwrap();
+    session.execute("COMMIT").await.unwrap();
+
+    let seen = server.take();
+    assert_eq!(
+        seen[1].json(),
+        json!({"oldSessionToken": "secret-1", "requestType": "RENEW"})
+    );
+    assert_eq!((&seen[0].uri, &seen[0].body), (&seen[2].uri, &seen[2].body));
+    assert_eq!(seen[3].summary(), "POST /queries/v1/query-request secret-2");
+    assert_eq!(seen[3].json()["sequenceId"], 2);
+}
+
+#[tokio::test]
+async fn after_any_doubt_nothing_is_resent_and_nothing_more_runs() {
+    for (answers, expected) in [
+        (vec![status(503)], "503"),
+        (vec![status(429)], "429"),
+        (vec![status(307)], "307"),
+        (
+            vec![Answer::With(200, b"<html>secret".into())],
+            "could not read",
+        ),
+        (
+            vec![refusal("390111", "Session no longer exists.")],
+            "390111: Session no longer",
+        ),
+        (
+            vec![expired(), refusal("390114", "Token has expired.")],
+            "390114",
+        ),
+        (vec![expired(), renewed(), expired()], "390112"),
+        (vec![running("333334"), status(404)], "404"),
+    ] {
+        let (server, mut session) = Server::logged_in().await;
+        let requests = answers.len();
+        server.will(answers);
+        assert_unavailable(session.execute("MERGE").await, expected);
+        assert_unavailable(session.execute("COMMIT").await, "earlier statement");
+        assert_eq!(server.take().len(), requests, "{expected}");
+    }
+}
+
+#[tokio::test]
+async fn a_silent_server_times_out() {
+    let server = Server::start().await;
+    server.will([Answer::Never]);
+    let opened = Session::open_with_timeout(&server.login(), Duration::from_millis(50)).await;
+    assert_unavailable(opened, "timed out");
+}
+
+#[tokio::test]
+async fn an_abandoned_statement_leaves_only_closing() {
+    let (server, mut session) = Server::logged_in().await;
+    server.will([Answer::Never, success(Value::Null)]);
+    tokio::select! {
+        _ = session.execute("MERGE") => panic!("the server did not answer"),
+        () = server.script.stalled.notified() => {}
+    }
+    assert_unavailable(session.execute("COMMIT").await, "earlier statement");
+    session.close().await;
+
+    let seen = server.take();
+    assert_eq!(summaries(&seen[1..]), ["POST /session secret-1"]);
+    assert!(seen[1].uri.query().unwrap().contains("delete=true"));
+}
+
+#[tokio::test]
+async fn a_failed_statement_keeps_its_code_and_the_session() {
+    let (server, mut session) = Server::logged_in().await;
+    server.will([
+        running("333334"),
+        refusal("100090", "Duplicate row detected"),
+        done(),
+    ]);
+    let error = failure(session.execute("MERGE").await);
+    assert!(matches!(error, Error::Statement { .. }));
+    assert_eq!(
+        error.to_string(),
+        "Snowflake error 100090: Duplicate row detected"
+    );
+    session.execute("ROLLBACK").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_gateway_refuses_a_second_login() {
+    let server = Server::start().await;
+    server.will([welcome(), welcome()]);
+    let url = server.url.parse().unwrap();
+    let transport = Transport::new(&url, Duration::from_secs(60)).unwrap();
+    let client = ClientBuilder::new(transport.client.clone()).with(Gateway::new(url, transport));
+    let connection = Connection::new_with_middware(client.build());
+    let log_in = || connection.request::<Value>(QueryType::LoginRequest, "a", &[], None, ());
+    log_in().await.unwrap();
+    assert_unavailable(log_in().await.map_err(Error::from), "exactly once");
+    assert_eq!(server.take().len(), 1);
+}
