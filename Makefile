@@ -1,0 +1,51 @@
+# PROFILE=release   use the release build
+# STACK_ENV=FILE    use the servers that FILE names, instead of starting the local stack
+# DATA=DIR          the demo's data set, instead of a generated shop
+export PROFILE ?= dev
+
+STACK := python3 tests/stack/stack.py
+TOOLS := target/stack/venv/bin
+WITH_STACK := set -a && . "$(abspath $(or $(STACK_ENV),target/stack/env))" && set +a &&
+SERVERS := $(if $(STACK_ENV),build tools,up)
+
+.PHONY: demo test soak lint build tools up down compose-up compose-down
+.NOTPARALLEL:
+
+demo: $(SERVERS)
+	$(WITH_STACK) PYTHONPATH=tests/stack $(TOOLS)/python tests/demo/demo.py $(if $(DATA),--data "$(DATA)")
+
+test: $(SERVERS)
+	$(WITH_STACK) cargo test --workspace --profile $(PROFILE)
+	$(WITH_STACK) $(TOOLS)/pytest
+
+soak: $(SERVERS)
+	$(WITH_STACK) TAILRACE_SOAK_FAULTS=1000 cargo test --profile $(PROFILE) --test it -- faults:: --nocapture
+
+lint: tools
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- --deny warnings
+	$(TOOLS)/ruff check
+	$(TOOLS)/ruff format --check
+	$(TOOLS)/mypy
+	$(TOOLS)/shellcheck .ci/run tests/tsql-check/run
+
+build:
+	@$(STACK) prerequisites
+	cargo build --workspace --profile $(PROFILE)
+
+tools:
+	@$(STACK) tools
+
+up: build
+	@$(STACK) up
+
+down:
+	@$(STACK) down
+
+compose-up:
+	@$(STACK) --dir target/compose compose
+	docker compose up --detach --wait
+	@echo "now: make test STACK_ENV=target/compose/env"
+
+compose-down:
+	docker compose down --volumes

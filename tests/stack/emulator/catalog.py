@@ -1,0 +1,77 @@
+"""Databases, schemas and tables as they were declared. DuckDB forgets case, lengths and digits."""
+
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from emulator import errors
+from emulator.column_types import ColumnType
+
+
+def quoted(*names: str) -> str:
+    return ".".join('"' + name.replace('"', '""') + '"' for name in names)
+
+
+class Name(NamedTuple):
+    database: str
+    schema: str
+    name: str
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+
+@dataclass
+class Column:
+    name: str
+    type: ColumnType
+    nullable: bool = True
+
+
+@dataclass(eq=False)
+class Table:
+    name: Name
+    columns: list[Column]
+    temporary: bool = False
+    kind: str = "TABLE"
+    loaded_files: set[str] = field(default_factory=set)
+
+    @property
+    def storage(self) -> Name:
+        return Name("temp", "main", self.name.name) if self.temporary else self.name
+
+    def find(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)
+
+    def column(self, name: str) -> Column:
+        if column := self.find(name):
+            return column
+        raise errors.compilation(904, "42000", f"invalid identifier '{name}'")
+
+
+@dataclass
+class Schema:
+    tables: dict[str, Table] = field(default_factory=dict)
+    stages: dict[str, Path] = field(default_factory=dict)
+
+
+@dataclass
+class Database:
+    name: str
+    file: Path
+    schemas: dict[str, Schema] = field(default_factory=dict)
+
+    def schema(self, name: str) -> Schema:
+        if name not in self.schemas:
+            raise errors.missing("Schema", f"{self.name}.{name}")
+        return self.schemas[name]
+
+    def save(self) -> None:
+        draft = self.file.with_suffix(".draft")
+        draft.write_bytes(pickle.dumps(self))
+        draft.replace(self.file.with_suffix(".catalog"))
+
+    @staticmethod
+    def load_all(directory: Path) -> list["Database"]:
+        return [pickle.loads(path.read_bytes()) for path in directory.glob("*.catalog")]

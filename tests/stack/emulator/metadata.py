@@ -1,0 +1,86 @@
+"""DESCRIBE TABLE and INFORMATION_SCHEMA, answered from the catalog."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+from sqlglot import exp
+
+from emulator import errors
+from emulator.catalog import Table
+from emulator.results import Rows
+from emulator.session import Session
+
+_TABLE_NAME = {"TABLE_CATALOG": "string", "TABLE_SCHEMA": "string", "TABLE_NAME": "string"}
+_VIEWS = {
+    "DATABASES": {"DATABASE_NAME": "string"},
+    "SCHEMATA": {"CATALOG_NAME": "string", "SCHEMA_NAME": "string"},
+    "TABLES": _TABLE_NAME | {"TABLE_TYPE": "string"},
+    "COLUMNS": _TABLE_NAME
+    | {
+        "COLUMN_NAME": "string",
+        "ORDINAL_POSITION": "int64",
+        "IS_NULLABLE": "string",
+        "DATA_TYPE": "string",
+        "CHARACTER_MAXIMUM_LENGTH": "int64",
+        "NUMERIC_PRECISION": "int64",
+        "NUMERIC_SCALE": "int64",
+        "DATETIME_PRECISION": "int64",
+    },
+}
+
+Row = tuple[str | int | None, ...]
+
+
+def describe(session: Session, statement: exp.Describe) -> Rows:
+    return Rows.of(
+        ["name", "type", "kind", "null?"],
+        [
+            (column.name, str(column.type), "COLUMN", "Y" if column.nullable else "N")
+            for column in session.table(statement.this).columns
+        ],
+    )
+
+
+def information_schema(session: Session, reference: exp.Table) -> pa.Table:
+    if reference.name not in _VIEWS:
+        raise errors.unsupported(f"INFORMATION_SCHEMA.{reference.name}")
+    schema = pa.schema(_VIEWS[reference.name].items())
+    with session.account.defining:
+        rows = [dict(zip(schema.names, row, strict=True)) for row in _rows(session, reference)]
+    return pa.Table.from_pylist(rows, schema)
+
+
+def _rows(session: Session, reference: exp.Table) -> list[Row]:
+    database = session.database_named(reference.catalog)
+    tables = [table for schema in database.schemas.values() for table in schema.tables.values()]
+    tables += [t for t in session.temporary_tables.values() if t.name.database == database.name]
+    match reference.name:
+        case "DATABASES":
+            return [(name,) for name in session.account.databases]
+        case "SCHEMATA":
+            return [(database.name, name) for name in ("INFORMATION_SCHEMA", *database.schemas)]
+        case "TABLES":
+            return [(*table.name, _table_type(table)) for table in tables]
+    return [row for table in tables for row in _columns(table)]
+
+
+def _table_type(table: Table) -> str:
+    if table.kind == "VIEW":
+        return "VIEW"
+    return "TEMPORARY TABLE" if table.temporary else "BASE TABLE"
+
+
+def _columns(table: Table) -> Iterator[Row]:
+    for position, column in enumerate(table.columns, 1):
+        kind, size = column.type.name, column.type.size
+        yield (
+            *table.name,
+            column.name,
+            position,
+            "YES" if column.nullable else "NO",
+            "TEXT" if kind == "VARCHAR" else kind,
+            size if kind in ("VARCHAR", "BINARY") else None,
+            size if kind == "NUMBER" else None,
+            column.type.scale,
+            size if kind.startswith("TIME") else None,
+        )

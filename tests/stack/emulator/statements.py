@@ -1,0 +1,113 @@
+"""Parses a statement and hands it to the module that runs its kind."""
+
+from collections.abc import Callable
+
+import sqlglot
+from fakesnow.statement_type import statement_type_id
+from sqlglot import Expr, exp
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+
+from emulator import dml, errors, loading, metadata, namespaces, stages, tables
+from emulator.results import Rows
+from emulator.session import Session
+from emulator.stages import Upload
+from emulator.translation import to_sql, translate
+from json_server import Json
+
+_DDL: dict[tuple[str, str], Callable[[Session, Expr], Rows]] = {
+    ("create", "DATABASE"): namespaces.create_database,
+    ("drop", "DATABASE"): namespaces.drop_database,
+    ("create", "SCHEMA"): namespaces.create_schema,
+    ("drop", "SCHEMA"): namespaces.drop_schema,
+    ("create", "TABLE"): tables.create,
+    ("alter", "TABLE"): tables.alter,
+    ("drop", "TABLE"): tables.drop,
+    ("create", "VIEW"): tables.create,
+    ("drop", "VIEW"): tables.drop,
+    ("create", "STAGE"): stages.create,
+    ("drop", "STAGE"): stages.drop,
+}
+
+
+def execute(session: Session, sql: str, base_url: str) -> Json:
+    with session.transaction.statement():
+        try:
+            statement = _parse(sql)
+            kind = statement_type_id(statement)
+            result = _run(session, statement)
+        except Exception:
+            if session.is_on("TRANSACTION_ABORT_ON_ERROR"):
+                session.transaction.abort("a statement in it failed")
+            raise
+    if isinstance(result, Upload):
+        return result.encode(base_url)
+    wants_arrow = session.parameters["QUERY_RESULT_FORMAT"].upper() == "ARROW"
+    encoded = result.encode(arrow=wants_arrow and isinstance(statement, exp.Query))
+    return encoded | {"statementTypeId": kind}
+
+
+def _parse(sql: str) -> Expr:
+    statements = [found for found in sqlglot.parse(sql, read="snowflake") if found]
+    if len(statements) != 1:
+        raise errors.SnowflakeError(
+            8,
+            "0A000",
+            f"Actual statement count {len(statements)} did not match the desired count 1.",
+        )
+    return normalize_identifiers(statements[0], "snowflake")
+
+
+def _run(session: Session, statement: Expr) -> Rows | Upload:
+    if isinstance(statement, exp.Rollback):
+        session.transaction.rollback()
+        return Rows.status()
+    if isinstance(statement, exp.Commit):
+        session.transaction.commit()
+        return Rows.status()
+    session.transaction.require_alive()
+    if define := _DDL.get((statement.key, statement.text("kind").upper())):
+        session.transaction.commit()
+        return define(session, statement)
+    match statement:
+        case exp.Transaction():
+            session.transaction.is_open = True
+            return Rows.status()
+        case exp.Query():
+            return Rows.fetch(session.duck.execute(to_sql(translate(session, statement))))
+        case exp.Insert() | exp.Update() | exp.Delete():
+            return dml.change(session, statement)
+        case exp.Merge():
+            return dml.merge(session, statement)
+        case exp.TruncateTable():
+            return dml.truncate(session, statement)
+        case exp.Copy():
+            return loading.copy(session, statement)
+        case exp.Put():
+            return stages.put(session, statement)
+        case exp.ListStage():
+            return stages.list_files(session, statement.name)
+        case exp.Command() if statement.name.upper() in ("REMOVE", "RM"):
+            return stages.remove(session, statement.text("expression"))
+        case exp.Use():
+            return namespaces.use(session, statement)
+        case exp.Describe():
+            return metadata.describe(session, statement)
+        case exp.Alter(kind="SESSION"):
+            return _alter_session(session, statement)
+        case exp.Show():
+            return _show(session, statement)
+    raise errors.unsupported(statement.sql("snowflake")[:200])
+
+
+def _alter_session(session: Session, statement: Expr) -> Rows:
+    settings = {item.this.name: item.expression.this for item in statement.find_all(exp.EQ)}
+    if "AUTOCOMMIT" in settings:
+        session.transaction.commit()
+    session.set_parameters(settings)
+    return Rows.status()
+
+
+def _show(session: Session, statement: Expr) -> Rows:
+    session.fakesnow.database, session.fakesnow._schema = session.database, session.schema
+    query = session.fakesnow.cursor()._transform(statement, None)
+    return Rows.fetch(session.duck.execute(query.sql("duckdb")))

@@ -1,0 +1,128 @@
+"""Snowflake's transactions over DuckDB's: https://docs.snowflake.com/en/sql-reference/transactions"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import duckdb
+
+from emulator import errors
+from emulator.catalog import Table
+
+# Snowflake waits five minutes before it aborts an idle transaction that blocks another.
+ABANDONED_AFTER_SECONDS = 5.0
+
+
+class Transaction:
+    """The transaction state of one session."""
+
+    def __init__(self, duck: duckdb.DuckDBPyConnection, locks: "TableLocks") -> None:
+        self.is_open = False
+        self._duck = duck
+        self._locks = locks
+        self._has_written = False
+        self._aborted_because: str | None = None
+        self._after_commit: list[Callable[[], None]] = []
+        self._in_use = threading.Lock()
+        self._idle_since = time.monotonic()
+
+    @contextmanager
+    def statement(self) -> Iterator[None]:
+        with self._in_use:
+            try:
+                yield
+            finally:
+                self._idle_since = time.monotonic()
+
+    @contextmanager
+    def write(self, *, autocommit: bool) -> Iterator[None]:
+        alone = autocommit and not self.is_open
+        self.is_open = True
+        # DuckDB's snapshot starts this late so that it holds what a lock's last owner committed.
+        if not self._has_written:
+            self._duck.execute("BEGIN")
+            self._has_written = True
+        try:
+            yield
+        except Exception:
+            if alone:
+                self.rollback()
+            else:
+                # DuckDB cannot undo one statement, so this is TRANSACTION_ABORT_ON_ERROR.
+                self.abort("a statement in it failed")
+            raise
+        if alone:
+            self.commit()
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        self._after_commit.append(action)
+
+    def require_alive(self) -> None:
+        if self._aborted_because:
+            raise errors.SnowflakeError(
+                670, "57014", f"The current transaction was aborted: {self._aborted_because}."
+            )
+
+    def commit(self) -> None:
+        try:
+            self.require_alive()
+            if self._has_written:
+                self._duck.execute("COMMIT")
+            self._has_written = False
+            for action in self._after_commit:
+                action()
+        finally:
+            self.rollback()
+
+    def rollback(self) -> None:
+        self._discard()
+        self.is_open = False
+        self._aborted_because = None
+
+    def abort(self, reason: str) -> None:
+        """Drops the work. Until the session ends the transaction, its statements fail."""
+        if self.is_open and not self._aborted_because:
+            self._discard()
+            self._aborted_because = reason
+
+    def abort_if_abandoned(self) -> None:
+        if self._in_use.acquire(blocking=False):
+            try:
+                if time.monotonic() - self._idle_since > ABANDONED_AFTER_SECONDS:
+                    self.abort("it was idle and blocked another")
+            finally:
+                self._in_use.release()
+
+    def _discard(self) -> None:
+        if self._has_written:
+            # A failed COMMIT has rolled back already.
+            with suppress(duckdb.TransactionException):
+                self._duck.execute("ROLLBACK")
+        self._has_written = False
+        self._after_commit.clear()
+        self._locks.release(self)
+
+
+class TableLocks:
+    """UPDATE, DELETE and MERGE on one table exclude each other until their transactions end."""
+
+    def __init__(self) -> None:
+        self._holders: dict[Table, Transaction] = {}
+        self._released = threading.Condition()
+
+    def acquire(self, table: Table, transaction: Transaction, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        with self._released:
+            while (holder := self._holders.setdefault(table, transaction)) is not transaction:
+                holder.abort_if_abandoned()
+                if table in self._holders:
+                    if time.monotonic() >= deadline:
+                        raise errors.lock_conflict(f"table '{table.name}'")
+                    self._released.wait(0.1)
+
+    def release(self, transaction: Transaction) -> None:
+        with self._released:
+            for table in [t for t, holder in self._holders.items() if holder is transaction]:
+                del self._holders[table]
+            self._released.notify_all()

@@ -1,0 +1,65 @@
+"""Queries and DML, from Snowflake's SQL to DuckDB's."""
+
+from sqlglot import Expr, exp
+
+from emulator import metadata
+from emulator.catalog import Name
+from emulator.column_types import ColumnType
+from emulator.session import Session
+
+# fakesnow would keep NUMBER(38,0) in 64 bits, and hand DuckDB sizes that it refuses.
+_RETYPED = ("NUMBER", "BINARY", "TIME", "TIMESTAMP_NTZ", "TIMESTAMP_TZ", "TIMESTAMP_LTZ")
+
+
+def translate(session: Session, statement: Expr) -> Expr:
+    _resolve_tables(session, statement)
+    for update in statement.find_all(exp.Update):
+        for assignment in update.expressions:
+            # DuckDB refuses SET t.c = ...
+            assignment.this.set("table", None)
+    return translate_expressions(session, statement)
+
+
+def translate_expressions(session: Session, statement: Expr) -> Expr:
+    for cast in list(statement.find_all(exp.Cast)):
+        _retype(cast)
+    return session.fakesnow.cursor()._transform(statement, None)
+
+
+def to_sql(statement: Expr) -> str:
+    return statement.sql("duckdb", identify=True)
+
+
+def point_at(reference: exp.Table, name: Name) -> None:
+    for part, text in zip(("catalog", "db", "this"), name, strict=True):
+        reference.set(part, exp.to_identifier(text, quoted=True))
+
+
+def _resolve_tables(session: Session, statement: Expr) -> None:
+    subqueries = {cte.alias for cte in statement.find_all(exp.CTE)}
+    for reference in list(statement.find_all(exp.Table)):
+        if not isinstance(reference.this, exp.Identifier):
+            continue
+        if reference.db == "INFORMATION_SCHEMA":
+            view = f"_information_schema_{reference.name}"
+            session.duck.register(view, metadata.information_schema(session, reference))
+            if not reference.alias:
+                reference.set("alias", exp.TableAlias(this=reference.this))
+            point_at(reference, Name("temp", "main", view))
+        elif reference.db or reference.name not in subqueries:
+            point_at(reference, session.table(reference).storage)
+
+
+def _retype(cast: exp.Cast) -> None:
+    target = ColumnType.parse(cast.to)
+    if target.name not in _RETYPED:
+        return
+    cast.set("to", exp.DataType(this=exp.DataType.Type.USERDEFINED, kind=target.storage))
+    value = cast.this
+    if value.is_string or (isinstance(value, exp.Cast) and value.is_type(*exp.DataType.TEXT_TYPES)):
+        if target.name == "BINARY":
+            cast.set("this", exp.Anonymous(this="unhex", expressions=[value]))
+        elif target.storage == "TIMESTAMPTZ":
+            # Snowflake allows a space before the offset, and DuckDB does not.
+            edit = [exp.Literal.string(r" ([+-]\d\d:?\d\d)$"), exp.Literal.string(r"\1")]
+            cast.set("this", exp.Anonymous(this="regexp_replace", expressions=[value, *edit]))

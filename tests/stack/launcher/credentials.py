@@ -1,0 +1,75 @@
+"""Throwaway keys and logins, and the env file that hands them to clients."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from launcher.tools import run
+
+MSSQL_PASSWORD = "Tailrace-local-1"
+SNOWFLAKE_ACCOUNT = "local-stack"
+SNOWFLAKE_USER = "TAILRACE"
+
+OPENSSL_CONFIG = """\
+[req]
+distinguished_name = name
+[name]
+[authority]
+basicConstraints = critical, CA:true
+keyUsage = critical, keyCertSign
+subjectKeyIdentifier = hash
+[server]
+basicConstraints = CA:false
+keyUsage = critical, digitalSignature, keyEncipherment
+extendedKeyUsage = serverAuth
+authorityKeyIdentifier = keyid
+subjectAltName = DNS:localhost, DNS:127.0.0.1, IP:127.0.0.1
+"""
+
+
+class Keys:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.authority = directory / "ca.pem"
+        self.certificate = directory / "cert.pem"
+        self.certificate_key = directory / "key.pem"
+        self.snowflake_private = directory / "rsa_key.p8"
+        self.snowflake_public = directory / "rsa_key.pub"
+
+    def create(self) -> None:
+        if self.snowflake_public.exists():
+            return
+        self.directory.mkdir(parents=True, exist_ok=True)
+        config = self.directory / "openssl.cnf"
+        config.write_text(OPENSSL_CONFIG)
+        authority_key = self.directory / "ca.key"
+        request = self.directory / "cert.csr"
+        for key in (authority_key, self.certificate_key, self.snowflake_private):
+            run("openssl", "genpkey", "-algorithm", "RSA", "-out", key,
+                "-pkeyopt", "rsa_keygen_bits:2048")  # fmt: skip
+        run("openssl", "req", "-new", "-x509", "-config", config, "-extensions", "authority",
+            "-subj", "/CN=Tailrace local stack", "-days", "825",
+            "-key", authority_key, "-out", self.authority)  # fmt: skip
+        run("openssl", "req", "-new", "-config", config, "-subj", "/CN=localhost",
+            "-key", self.certificate_key, "-out", request)  # fmt: skip
+        run("openssl", "x509", "-req", "-in", request, "-extfile", config, "-extensions", "server",
+            "-CA", self.authority, "-CAkey", authority_key, "-set_serial", "2", "-days", "825",
+            "-out", self.certificate)  # fmt: skip
+        run("openssl", "pkey", "-pubout", "-in", self.snowflake_private,
+            "-out", self.snowflake_public)  # fmt: skip
+
+
+def write_env(path: Path, ports: Mapping[str, int], keys: Keys) -> None:
+    variables = {
+        "MSSQL_HOST": "127.0.0.1",
+        "MSSQL_PORT": ports["mssql"],
+        "MSSQL_USER": "sa",
+        "MSSQL_PASSWORD": MSSQL_PASSWORD,
+        "MSSQL_CA_FILE": keys.authority,
+        "KAFKA_BROKERS": f"127.0.0.1:{ports['kafka']}",
+        "REGISTRY_URL": f"http://127.0.0.1:{ports['registry']}",
+        "SNOWFLAKE_URL": f"http://127.0.0.1:{ports['snowflake']}",
+        "SNOWFLAKE_ACCOUNT": SNOWFLAKE_ACCOUNT,
+        "SNOWFLAKE_USER": SNOWFLAKE_USER,
+        "SNOWFLAKE_PRIVATE_KEY_FILE": keys.snowflake_private,
+    }
+    path.write_text("".join(f"{name}={value}\n" for name, value in variables.items()))

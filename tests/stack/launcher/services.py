@@ -1,0 +1,116 @@
+"""How each server is started, and how to tell that it is ready."""
+
+import base64
+import os
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from launcher import LaunchError, tools
+from launcher.credentials import MSSQL_PASSWORD, SNOWFLAKE_ACCOUNT, SNOWFLAKE_USER, Keys
+
+LISTENERS = ("kafka", "controller", "registry", "snowflake", "mssql")
+
+BROKER_SETTINGS = tools.SOURCES / "kafka/server.properties"
+MSSQL_SIM = tools.TARGET / (
+    "release/mssql-sim" if os.environ.get("PROFILE") == "release" else "debug/mssql-sim"
+)
+
+# The serial collector and the quick compiler leave both cores of a small machine to the tests.
+JAVA_FLAGS = (
+    "-Xms256m",
+    "-Xmx1g",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-Djava.net.preferIPv4Stack=true",
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+)
+
+Command = list[str | Path]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one server runs. Its command must name `data`: that is how its process is known."""
+
+    data: Path
+    ports: Mapping[str, int]
+    keys: Keys
+
+    def address(self, listener: str) -> str:
+        return f"127.0.0.1:{self.ports[listener]}"
+
+
+@dataclass(frozen=True)
+class Service:
+    prepare: Callable[[Site], Command]
+    listeners: tuple[str, ...]
+    sources: tuple[Path, ...]
+    # For a server that accepts connections before it can answer them.
+    ready_line: str = ""
+
+    def version(self) -> int:
+        return max((path.stat().st_mtime_ns for path in self.sources if path.exists()), default=0)
+
+
+def _kafka(site: Site) -> Command:
+    tools.install_kafka()
+    log = site.data / "log"
+    settings = site.data / "server.properties"
+    settings.write_text(
+        f"{BROKER_SETTINGS.read_text()}\n"
+        f"listeners=PLAINTEXT://{site.address('kafka')},CONTROLLER://{site.address('controller')}\n"
+        f"controller.quorum.voters=1@{site.address('controller')}\n"
+        f"log.dirs={log}\n"
+    )
+    java: Command = ["java", *JAVA_FLAGS, "-cp", tools.JARS / "*"]
+    if not (log / "meta.properties").exists():
+        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        tools.run(
+            *java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", settings
+        )
+    return [*java, "kafka.Kafka", settings]
+
+
+def _python(package: str, listener: str, site: Site) -> Command:
+    tools.install_python()
+    return [tools.PYTHON, "-m", package, "--listen", site.address(listener), "--data", site.data]
+
+
+def _registry(site: Site) -> Command:
+    return _python("registry", "registry", site)
+
+
+def _snowflake(site: Site) -> Command:
+    return [
+        *_python("emulator", "snowflake", site),
+        *("--account", SNOWFLAKE_ACCOUNT, "--user", SNOWFLAKE_USER),
+        *("--public-key", site.keys.snowflake_public),
+    ]
+
+
+def _mssql(site: Site) -> Command:
+    if not MSSQL_SIM.exists():
+        raise LaunchError(f"{MSSQL_SIM} is not built. `make up` builds it")
+    return [
+        MSSQL_SIM,
+        *("--listen", site.address("mssql"), "--sa-password", MSSQL_PASSWORD),
+        *("--cert", site.keys.certificate, "--key", site.keys.certificate_key),
+        *("--statement-log", site.data / "statements.jsonl"),
+    ]
+
+
+def _modules(package: str) -> tuple[Path, ...]:
+    return (*(tools.SOURCES / package).glob("*.py"), tools.SOURCES / "json_server.py")
+
+
+SERVICES = {
+    "kafka": Service(_kafka, ("kafka", "controller"), (BROKER_SETTINGS,), "Kafka Server started"),
+    "registry": Service(_registry, ("registry",), _modules("registry")),
+    "snowflake": Service(_snowflake, ("snowflake",), _modules("emulator")),
+    "mssql": Service(_mssql, ("mssql",), (MSSQL_SIM,)),
+}

@@ -1,0 +1,1 @@
+"""A stand-in for Confluent Schema Registry: the Avro part of its REST API."""
