@@ -32,12 +32,15 @@ class QueryError(Exception):
         self.code: str = reply["code"]
 
 
-@cache
 def stack_key() -> RSAPrivateKey:
-    pem = Path(os.environ["SNOWFLAKE_PRIVATE_KEY_FILE"]).read_bytes()
-    key = serialization.load_pem_private_key(pem, None)
+    return _read_key(Path(os.environ["SNOWFLAKE_PRIVATE_KEY_FILE"]))
+
+
+@cache
+def _read_key(file: Path) -> RSAPrivateKey:
+    key = serialization.load_pem_private_key(file.read_bytes(), None)
     if not isinstance(key, RSAPrivateKey):
-        raise ValueError("SNOWFLAKE_PRIVATE_KEY_FILE does not hold an RSA key")
+        raise ValueError(f"{file} does not hold an RSA key")
     return key
 
 

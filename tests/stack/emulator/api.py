@@ -8,10 +8,8 @@ from fakesnow.transforms import SERVER_VERSION
 from emulator import errors, statements
 from emulator.account import Account
 from emulator.logins import MASTER_TOKEN_SECONDS, Logins
-from emulator.session import Session
+from emulator.session import ROLE, Session
 from json_server import Json, Reply, Request
-
-ROLE = "SYSADMIN"
 
 
 class Api:
@@ -44,7 +42,8 @@ class Api:
         credentials = request.json()["data"]
         if str(credentials.get("AUTHENTICATOR")).upper() == "SNOWFLAKE_JWT":
             self._logins.user.verify(credentials["LOGIN_NAME"], credentials["TOKEN"])
-        session = Session(self._account, credentials.get("SESSION_PARAMETERS", {}))
+        parameters = credentials.get("SESSION_PARAMETERS", {})
+        session = Session(self._account, parameters, request.query.get("warehouse"))
         _enter_defaults(session, request)
         login = self._logins.open(session)
         return {
@@ -58,7 +57,7 @@ class Api:
             "sessionInfo": {
                 "databaseName": session.database,
                 "schemaName": session.schema,
-                "warehouseName": request.query.get("warehouse"),
+                "warehouseName": session.warehouse,
                 "roleName": ROLE,
             },
         }

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from sqlglot import exp
+from sqlglot.expressions import DType
 
 from emulator import errors
-
-Kind = exp.DataType.Type
 
 DEFAULT_TEXT_LENGTH = 16_777_216
 DEFAULT_BINARY_LENGTH = 8_388_608
@@ -14,7 +13,7 @@ DEFAULT_BINARY_LENGTH = 8_388_608
 
 @dataclass(frozen=True)
 class _Family:
-    spellings: tuple[Kind, ...]
+    spellings: tuple[DType, ...]
     storage: str
     default_size: int | None = None
     largest_size: int = 0
@@ -22,26 +21,28 @@ class _Family:
 
 _FAMILIES = {
     "NUMBER": _Family(
-        (Kind.DECIMAL, Kind.INT, Kind.BIGINT, Kind.SMALLINT, Kind.TINYINT), "DECIMAL", 38, 38
+        (DType.DECIMAL, DType.INT, DType.BIGINT, DType.SMALLINT, DType.TINYINT), "DECIMAL", 38, 38
     ),
-    "FLOAT": _Family((Kind.DOUBLE, Kind.FLOAT), "DOUBLE"),
+    "FLOAT": _Family((DType.DOUBLE, DType.FLOAT), "DOUBLE"),
     "VARCHAR": _Family(
-        (Kind.VARCHAR, Kind.TEXT, Kind.NVARCHAR, Kind.CHAR, Kind.NCHAR),
+        (DType.VARCHAR, DType.TEXT, DType.NVARCHAR, DType.CHAR, DType.NCHAR),
         "VARCHAR",
         DEFAULT_TEXT_LENGTH,
         134_217_728,
     ),
-    "BINARY": _Family((Kind.BINARY, Kind.VARBINARY), "BLOB", DEFAULT_BINARY_LENGTH, 67_108_864),
-    "BOOLEAN": _Family((Kind.BOOLEAN,), "BOOLEAN"),
-    "DATE": _Family((Kind.DATE,), "DATE"),
-    "TIME": _Family((Kind.TIME,), "TIME", 9, 9),
+    "BINARY": _Family((DType.BINARY, DType.VARBINARY), "BLOB", DEFAULT_BINARY_LENGTH, 67_108_864),
+    "BOOLEAN": _Family((DType.BOOLEAN,), "BOOLEAN"),
+    "DATE": _Family((DType.DATE,), "DATE"),
+    "TIME": _Family((DType.TIME,), "TIME", 9, 9),
     # DuckDB's nanosecond type ends in 2262. Keeping years 1 to 9999 costs the last three digits.
-    "TIMESTAMP_NTZ": _Family((Kind.TIMESTAMPNTZ, Kind.TIMESTAMP, Kind.DATETIME), "TIMESTAMP", 9, 9),
-    "TIMESTAMP_TZ": _Family((Kind.TIMESTAMPTZ,), "TIMESTAMPTZ", 9, 9),
-    "TIMESTAMP_LTZ": _Family((Kind.TIMESTAMPLTZ,), "TIMESTAMPTZ", 9, 9),
-    "VARIANT": _Family((Kind.VARIANT, Kind.JSON), "JSON"),
-    "OBJECT": _Family((Kind.OBJECT,), "JSON"),
-    "ARRAY": _Family((Kind.ARRAY,), "JSON"),
+    "TIMESTAMP_NTZ": _Family(
+        (DType.TIMESTAMPNTZ, DType.TIMESTAMP, DType.DATETIME), "TIMESTAMP", 9, 9
+    ),
+    "TIMESTAMP_TZ": _Family((DType.TIMESTAMPTZ,), "TIMESTAMPTZ", 9, 9),
+    "TIMESTAMP_LTZ": _Family((DType.TIMESTAMPLTZ,), "TIMESTAMPTZ", 9, 9),
+    "VARIANT": _Family((DType.VARIANT, DType.JSON), "JSON"),
+    "OBJECT": _Family((DType.OBJECT,), "JSON"),
+    "ARRAY": _Family((DType.ARRAY,), "JSON"),
 }
 _NAMES = {kind: name for name, family in _FAMILIES.items() for kind in family.spellings}
 
@@ -62,7 +63,7 @@ class ColumnType:
         if family.default_size is None:
             return ColumnType(name, None, None)
         given = [int(parameter.name) for parameter in declared.expressions]
-        default = 1 if declared.this in (Kind.CHAR, Kind.NCHAR) else family.default_size
+        default = 1 if declared.this in (DType.CHAR, DType.NCHAR) else family.default_size
         size = given[0] if given else default
         scale = given[1] if len(given) > 1 else 0
         if size > family.largest_size or scale > min(size, 37):

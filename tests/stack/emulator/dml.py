@@ -61,7 +61,7 @@ def merge(session: Session, statement: exp.Merge) -> Rows:
     with writing(session, table):
         if duplicates and session.duck.execute(duplicates).fetchall():
             raise SnowflakeError(100090, "42P18", "Duplicate row detected during DML action")
-        counts = Counter(session.duck.execute(sql).to_arrow_table().column(0).to_pylist())
+        counts = Counter(action for (action,) in session.duck.execute(sql).fetchall())
     actions = [action for action in _COUNT_COLUMNS if action in map(_action, clauses)]
     return Rows.of([_COUNT_COLUMNS[a] for a in actions], [[counts[a] for a in actions]])
 

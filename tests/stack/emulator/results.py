@@ -23,9 +23,9 @@ class Rows:
     storage_types: list[str]
 
     @staticmethod
-    def fetch(duck: duckdb.DuckDBPyConnection) -> "Rows":
-        types = [str(column[1]) for column in duck.description]
-        return Rows(duck.to_arrow_table(), types)
+    def query(duck: duckdb.DuckDBPyConnection, sql: str) -> "Rows":
+        relation = duck.sql(sql)
+        return Rows(relation.to_arrow_table(), [str(storage) for storage in relation.types])
 
     @staticmethod
     def of(names: Sequence[str], rows: Sequence[Sequence[str | int | None]]) -> "Rows":

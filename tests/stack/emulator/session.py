@@ -14,6 +14,7 @@ from emulator.catalog import Database, Name, Schema, Table
 from emulator.transactions import Transaction
 from json_server import Json
 
+ROLE = "SYSADMIN"
 DEFAULT_PARAMETERS = {
     "AUTOCOMMIT": True,
     "CLIENT_VALIDATE_DEFAULT_PARAMETERS": False,
@@ -24,8 +25,9 @@ DEFAULT_PARAMETERS = {
 
 
 class Session:
-    def __init__(self, account: Account, parameters: Json) -> None:
+    def __init__(self, account: Account, parameters: Json, warehouse: str | None) -> None:
         self.account = account
+        self.warehouse = warehouse
         self.parameters: Json = dict(DEFAULT_PARAMETERS)
         self.set_parameters(parameters)
         self.database: str | None = None

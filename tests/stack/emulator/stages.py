@@ -139,6 +139,5 @@ def _find(session: Session, name: Name) -> Path | None:
 
 
 def _delete(session: Session, name: Name) -> None:
-    shutil.rmtree(
-        session.temporary_stages.pop(name, None) or session.schema_of(name).stages.pop(name.name)
-    )
+    temporary = session.temporary_stages.pop(name, None)
+    shutil.rmtree(temporary or session.schema_of(name).stages.pop(name.name))

@@ -73,7 +73,7 @@ def _run(session: Session, statement: Expr) -> Rows | Upload:
             session.transaction.is_open = True
             return Rows.status()
         case exp.Query():
-            return Rows.fetch(session.duck.execute(to_sql(translate(session, statement))))
+            return Rows.query(session.duck, to_sql(translate(session, statement)))
         case exp.Insert() | exp.Update() | exp.Delete():
             return dml.change(session, statement)
         case exp.Merge():
@@ -110,4 +110,4 @@ def _alter_session(session: Session, statement: Expr) -> Rows:
 def _show(session: Session, statement: Expr) -> Rows:
     session.fakesnow.database, session.fakesnow._schema = session.database, session.schema
     query = session.fakesnow.cursor()._transform(statement, None)
-    return Rows.fetch(session.duck.execute(query.sql("duckdb")))
+    return Rows.query(session.duck, query.sql("duckdb"))

@@ -5,7 +5,7 @@ from sqlglot import Expr, exp
 from emulator import metadata
 from emulator.catalog import Name
 from emulator.column_types import ColumnType
-from emulator.session import Session
+from emulator.session import ROLE, Session
 
 # fakesnow would keep NUMBER(38,0) in 64 bits, and hand DuckDB sizes that it refuses.
 _RETYPED = ("NUMBER", "BINARY", "TIME", "TIMESTAMP_NTZ", "TIMESTAMP_TZ", "TIMESTAMP_LTZ")
@@ -21,6 +21,15 @@ def translate(session: Session, statement: Expr) -> Expr:
 
 
 def translate_expressions(session: Session, statement: Expr) -> Expr:
+    # DuckDB would answer these with names of its own.
+    for kind, name in [
+        (exp.CurrentDatabase, session.database),
+        (exp.CurrentSchema, session.schema),
+        (exp.CurrentWarehouse, session.warehouse),
+        (exp.CurrentRole, ROLE),
+    ]:
+        for call in list(statement.find_all(kind)):
+            call.replace(exp.convert(name))
     for cast in list(statement.find_all(exp.Cast)):
         _retype(cast)
     return session.fakesnow.cursor()._transform(statement, None)

@@ -49,7 +49,8 @@ class Keys:
         run("openssl", "req", "-new", "-x509", "-config", config, "-extensions", "authority",
             "-subj", "/CN=Tailrace local stack", "-days", "825",
             "-key", authority_key, "-out", self.authority)  # fmt: skip
-        run("openssl", "req", "-new", "-config", config, "-subj", "/CN=localhost",
+        # python-tds can check only the common name: pyOpenSSL no longer shows it the others.
+        run("openssl", "req", "-new", "-config", config, "-subj", "/CN=127.0.0.1",
             "-key", self.certificate_key, "-out", request)  # fmt: skip
         run("openssl", "x509", "-req", "-in", request, "-extfile", config, "-extensions", "server",
             "-CA", self.authority, "-CAkey", authority_key, "-set_serial", "2", "-days", "825",

@@ -1,7 +1,6 @@
 """How each server is started, and how to tell that it is ready."""
 
 import base64
-import os
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,9 +12,7 @@ from launcher.credentials import MSSQL_PASSWORD, SNOWFLAKE_ACCOUNT, SNOWFLAKE_US
 LISTENERS = ("kafka", "controller", "registry", "snowflake", "mssql")
 
 BROKER_SETTINGS = tools.SOURCES / "kafka/server.properties"
-MSSQL_SIM = tools.TARGET / (
-    "release/mssql-sim" if os.environ.get("PROFILE") == "release" else "debug/mssql-sim"
-)
+MSSQL_SIM = tools.BUILD / "mssql-sim"
 
 # The serial collector and the quick compiler leave both cores of a small machine to the tests.
 JAVA_FLAGS = (

@@ -2,6 +2,7 @@
 
 import fcntl
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ from launcher import LaunchError
 
 SOURCES = Path(__file__).resolve().parents[1]
 TARGET = SOURCES.parents[1] / "target"
+BUILD = TARGET / ("release" if os.environ.get("PROFILE") == "release" else "debug")
 HOME = TARGET / "stack"
 PYTHON = HOME / "venv/bin/python"
 JARS = HOME / "jars"

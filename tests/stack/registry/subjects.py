@@ -128,6 +128,7 @@ def _parse(schema: str) -> avro.schema.Schema:
 
 
 def _read_failures(reader: avro.schema.Schema, writer: avro.schema.Schema) -> list[str]:
-    result = ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
+    checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
+    result = checker.get_compatibility(reader, writer)
     kinds = [kind.name for kind in result.incompatibilities]
     return [f"{', '.join(kinds)}: {'; '.join(sorted(result.messages))}"] if kinds else []

@@ -26,6 +26,12 @@ def test_a_login_does_not_create_its_database():
     assert refusal(Snowflake("ABSENT").execute, "CREATE SCHEMA S") == "090105"
 
 
+def test_creating_a_schema_enters_it(session, database):
+    session.execute("CREATE SCHEMA S")
+    where = "SELECT CURRENT_DATABASE(), CURRENT_SCHEMA(), CURRENT_WAREHOUSE()"
+    assert session.rows(where) == [(database, "S", None)]
+
+
 def test_each_kind_of_bad_token_has_its_code():
     session = Snowflake()
     session.close()
