@@ -1,0 +1,46 @@
+"""Compares a table in SQL Server with its copy, value for value."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from dataset import Table
+from native_values import from_source, from_target
+from source_database import SourceDatabase
+from target_database import TargetDatabase
+
+Row = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    source_rows: int
+    target_rows: int
+    differences: list[str]
+
+
+def compare(table: Table, source: SourceDatabase, target: TargetDatabase) -> Comparison:
+    expected = [tuple(map(from_source, table.columns, row)) for row in source.read(table)]
+    names, found = [column.name.upper() for column in table.columns], target.column_names(table)
+    if sorted(found) != sorted(names):
+        return Comparison(len(expected), 0, [f"the columns are {found}, not {names}"])
+    actual = [tuple(map(from_target, table.columns, row)) for row in target.read(table)]
+    return Comparison(len(expected), len(actual), list(_differences(table, expected, actual)))
+
+
+def _differences(table: Table, expected: Sequence[Row], actual: Sequence[Row]) -> Iterator[str]:
+    positions = table.key_positions
+    unmatched = {tuple(row[p] for p in positions): row for row in expected}
+    for row in actual:
+        key = tuple(row[p] for p in positions)
+        if (wanted := unmatched.pop(key, None)) is None:
+            yield f"{_label(key)} is extra or repeated"
+            continue
+        for column, want, got in zip(table.columns, wanted, row, strict=True):
+            # Python holds True, 1.0 and Decimal(1) equal.
+            if want != got or type(want) is not type(got):
+                yield f"{_label(key)} has {column.name} = {got!r:.80}, not {want!r:.80}"
+    yield from (f"{_label(key)} is missing" for key in unmatched)
+
+
+def _label(key: Row) -> str:
+    return f"row ({', '.join(map(str, key))})"

@@ -1,0 +1,123 @@
+"""Replicates a database while it is being written to, then compares both ends."""
+
+import argparse
+import sys
+import time
+import uuid
+from pathlib import Path
+from random import Random
+
+import dataset
+import shop
+from comparison import compare
+from dataset import Table
+from launcher.tools import TARGET
+from pipeline import Pipeline, PipelineError, Process
+from source_database import SourceDatabase
+from target_database import TargetDatabase
+from writer import Writer
+
+SECONDS_PER_ROUND = 0.5
+ROUNDS_PER_REPORT = 4
+FEWEST_ROUNDS = 20
+LONGEST_LIVE_SECONDS = 600
+DIFFERENCES_SHOWN = 5
+
+STARTED = time.monotonic()
+
+
+def say(message: str) -> None:
+    print(f"[{time.monotonic() - STARTED:5.1f} s] {message}", flush=True)
+
+
+def write_until_streaming(
+    writer: Writer, tables: list[Table], target: TargetDatabase, services: list[Process]
+) -> None:
+    """Ends when the snapshots have landed, and a delete has followed into every table."""
+    written = [table for table in tables if table.rows]
+    total = sum(len(table.rows) for table in tables)
+    deadline = time.monotonic() + LONGEST_LIVE_SECONDS
+    rounds = 0
+    while time.monotonic() < deadline:
+        for _ in range(ROUNDS_PER_REPORT):
+            writer.change_every_table()
+            # The application's pace: it leaves the processor to the pipeline.
+            time.sleep(SECONDS_PER_ROUND)
+            rounds += 1
+        for service in services:
+            service.require_running()
+        counts = target.counts(written)
+        live = sum(count.live for count in counts)
+        streaming = sum(count.deleted > 0 for count in counts)
+        say(
+            f"{writer.changes.total():>7,} changes written | {live:>7,} of {total:,} rows in "
+            f"Snowflake | {streaming} of {len(written)} tables streaming"
+        )
+        # Each round deletes as many rows as it inserts, but a flush can fall between the two.
+        if rounds >= FEWEST_ROUNDS and streaming == len(written) and live >= total - len(written):
+            return
+    raise PipelineError(f"Snowflake did not catch up in {LONGEST_LIVE_SECONDS} s")
+
+
+def report(tables: list[Table], source: SourceDatabase, target: TargetDatabase) -> bool:
+    width = max(len(str(table)) for table in tables)
+    print(f"\n{'table':<{width}}  SQL Server   Snowflake  differences")
+    rows = values = differences = 0
+    for table in tables:
+        result = compare(table, source, target)
+        print(
+            f"{table!s:<{width}}  {result.source_rows:>10,}  {result.target_rows:>10,}  "
+            f"{len(result.differences):>11,}"
+        )
+        for difference in result.differences[:DIFFERENCES_SHOWN]:
+            print(f"    {difference}")
+        rows += result.source_rows
+        values += result.source_rows * len(table.columns)
+        differences += len(result.differences)
+    print()
+    say(f"{len(tables)} tables, {rows:,} rows, {values:,} values: {differences:,} differences")
+    return differences == 0
+
+
+def run(tables: list[Table], random: Random) -> bool:
+    name = f"demo_{uuid.uuid4().hex[:8]}"
+    say(f"loading {len(tables)} tables into SQL Server database {name}, and turning CDC on")
+    source, target = SourceDatabase(name), TargetDatabase(name)
+    for table in tables:
+        source.add(table)
+    writer = Writer(source, tables, random)
+    pipeline = Pipeline(name, TARGET / "demo" / name)
+
+    say(f"starting `tailrace source` and `tailrace sink` with {pipeline.file}")
+    with pipeline.start("source") as reader, pipeline.start("sink") as loader:
+        write_until_streaming(writer, tables, target, [reader, loader])
+        say("stopping both with SIGTERM")
+        reader.terminate()
+        loader.terminate()
+
+    writer.change_every_table()
+    say("the writer made " + ", ".join(f"{n:,} {kind}" for kind, n in writer.changes.items()))
+    for service in ("source", "sink"):
+        say(f"catching up with `tailrace {service} --once`")
+        pipeline.catch_up(service)
+    say("comparing")
+    return report(tables, source, target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="tables.json and a .jsonl file per table")
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    if arguments.data and not (arguments.data / "tables.json").is_file():
+        parser.error(f"{arguments.data} holds no tables.json")
+    random = Random(arguments.seed)
+    tables = dataset.read(arguments.data) if arguments.data else shop.generate(random)
+    try:
+        sys.exit(0 if run(tables, random) else "the two ends differ")
+    except PipelineError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

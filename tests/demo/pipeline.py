@@ -1,0 +1,104 @@
+"""A pipeline file for the stack, and the tailrace processes that run it."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from launcher.tools import BUILD
+
+EXIT_SECONDS = 300
+
+TEMPLATE = """\
+name = "{name}"
+
+[source]
+host = "${{MSSQL_HOST}}"
+port = {port}
+database = "{name}"
+user = "${{MSSQL_USER}}"
+password = "${{MSSQL_PASSWORD}}"
+ca_file = "${{MSSQL_CA_FILE}}"
+
+[[tables]]
+name = "*.*"
+
+[kafka]
+brokers = "${{KAFKA_BROKERS}}"
+partitions = 3
+
+[registry]
+url = "${{REGISTRY_URL}}"
+
+[sink]
+flush_interval = "3s"
+
+[sink.snowflake]
+url = "${{SNOWFLAKE_URL}}"
+account = "${{SNOWFLAKE_ACCOUNT}}"
+user = "${{SNOWFLAKE_USER}}"
+private_key_file = "${{SNOWFLAKE_PRIVATE_KEY_FILE}}"
+warehouse = "LOAD"
+database = "{target}"
+"""
+
+
+class PipelineError(Exception):
+    pass
+
+
+class Process:
+    def __init__(self, file: Path, arguments: tuple[str, ...]) -> None:
+        self._command = " ".join(("tailrace", *arguments))
+        self._log = file.with_name(f"{arguments[0]}.log")
+        with self._log.open("a") as log:
+            self._child = subprocess.Popen(
+                [BUILD / "tailrace", *arguments, "-c", file], stdout=log, stderr=log
+            )
+
+    def require_running(self) -> None:
+        if self._child.poll() is not None:
+            raise self._failure(f"stopped by itself, with exit code {self._child.returncode}")
+
+    def require_success(self) -> None:
+        try:
+            code = self._child.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise self._failure(f"did not exit in {EXIT_SECONDS} s") from None
+        if code != 0:
+            raise self._failure(f"exited with code {code}")
+
+    def terminate(self) -> None:
+        self._child.terminate()
+        self.require_success()
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.wait()
+
+    def _failure(self, what: str) -> PipelineError:
+        tail = "\n".join(self._log.read_text(errors="replace").splitlines()[-20:])
+        return PipelineError(f"`{self._command}` {what}. {self._log} ends:\n{tail}")
+
+
+class Pipeline:
+    """The pipeline and both of its databases share one name."""
+
+    def __init__(self, name: str, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.file = directory / "tailrace.toml"
+        port = os.environ["MSSQL_PORT"]
+        self.file.write_text(TEMPLATE.format(name=name, port=port, target=name.upper()))
+
+    @contextmanager
+    def start(self, *arguments: str) -> Iterator[Process]:
+        process = Process(self.file, arguments)
+        try:
+            yield process
+        finally:
+            process.kill()
+
+    def catch_up(self, service: str) -> None:
+        with self.start(service, "--once") as process:
+            process.require_success()

@@ -1,0 +1,114 @@
+"""SQL Server as its owner sees it, through a client that the product does not use."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+import pytds
+
+from dataset import Column, Table, Value
+
+# SQL Server's limit for one VALUES list.
+ROWS_PER_INSERT = 1000
+
+UNQUOTED_TYPES = {"decimal", "numeric", "money", "smallmoney", "float", "real"}
+SERIALISED_TYPES = {"hierarchyid", "geography", "geometry"}
+
+
+def bracketed(*names: str) -> str:
+    return ".".join(f"[{name.replace(']', ']]')}]" for name in names)
+
+
+def text_literal(text: str) -> str:
+    # T-SQL drops a backslash before a line break, unless both are doubled.
+    return "N'" + text.replace("'", "''").replace("\\\n", "\\\\\n\n") + "'"
+
+
+def literal(column: Column, value: Value) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, int):
+        return str(int(value))
+    if column.base_type in UNQUOTED_TYPES:
+        return value
+    if column.base_type in ("binary", "varbinary", "image"):
+        return f"0x{value}"
+    if column.base_type in SERIALISED_TYPES:
+        return f"CAST(0x{value} AS {column.base_type})"
+    if column.base_type == "datetime":
+        # Only this form is read alike under every language setting.
+        value = value.replace(" ", "T")
+    return text_literal(value)
+
+
+def literals(table: Table) -> list[list[str]]:
+    return [list(map(literal, table.columns, row)) for row in table.rows]
+
+
+def insert_sql(table: Table, rows: Iterable[Sequence[str]]) -> str:
+    values = ", ".join(f"({', '.join(row)})" for row in rows)
+    return f"INSERT INTO {table_name(table)} ({_column_list(table)}) VALUES {values}"
+
+
+def table_name(table: Table) -> str:
+    return bracketed(table.schema, table.name)
+
+
+class SourceDatabase:
+    """A new database, with CDC on."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._schemas = {"dbo"}
+        self._connection = pytds.connect(
+            dsn=os.environ["MSSQL_HOST"],
+            port=int(os.environ["MSSQL_PORT"]),
+            user=os.environ["MSSQL_USER"],
+            password=os.environ["MSSQL_PASSWORD"],
+            cafile=os.environ["MSSQL_CA_FILE"],
+            appname="demo",
+            autocommit=True,
+            timeout=300,
+        )
+        self.execute(f"CREATE DATABASE {bracketed(name)}")
+        self.execute(f"USE {bracketed(name)}")
+        self.execute("EXEC sys.sp_cdc_enable_db")
+
+    def execute(self, sql: str) -> int:
+        """Answers how many rows the statement changed."""
+        with self._connection.cursor() as cursor:
+            cursor.execute(sql)
+            return int(cursor.rowcount)
+
+    def add(self, table: Table) -> None:
+        """Rows go in before capture starts, so that only a snapshot can find them."""
+        if table.schema not in self._schemas:
+            self.execute(f"CREATE SCHEMA {bracketed(table.schema)}")
+            self._schemas.add(table.schema)
+        definitions = [
+            *(
+                f"{bracketed(column.name)} {column.type} {'' if column.nullable else 'NOT '}NULL"
+                for column in table.columns
+            ),
+            *table.computed,
+            f"PRIMARY KEY ({', '.join(map(bracketed, table.key))})",
+        ]
+        self.execute(f"CREATE TABLE {table_name(table)} ({', '.join(definitions)})")
+        rows = literals(table)
+        for start in range(0, len(rows), ROWS_PER_INSERT):
+            self.execute(insert_sql(table, rows[start : start + ROWS_PER_INSERT]))
+        self.execute(
+            f"EXEC sys.sp_cdc_enable_table @source_schema = {text_literal(table.schema)}, "
+            f"@source_name = {text_literal(table.name)}, @role_name = NULL"
+        )
+
+    def read(self, table: Table) -> list[tuple[object, ...]]:
+        with self._connection.cursor() as cursor:
+            cursor.execute(f"SELECT {_column_list(table)} FROM {table_name(table)}")
+            return list(cursor.fetchall())
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _column_list(table: Table) -> str:
+    return ", ".join(bracketed(column.name) for column in table.columns)
