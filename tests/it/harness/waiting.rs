@@ -1,0 +1,53 @@
+//! Waiting for a condition or a future.
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+use tokio::runtime::{Builder, Runtime};
+
+/// Only a failing test waits this long, so it allows for a machine under load.
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    wait_for_within(DEADLINE, what, look)
+}
+
+#[track_caller]
+pub fn wait_for_within<T>(limit: Duration, what: &str, look: impl FnMut() -> Option<T>) -> T {
+    match poll(limit, look) {
+        Some(found) => found,
+        None => panic!("waited {limit:?} in vain until {what}"),
+    }
+}
+
+/// Looks less and less often, to leave the processor to the work that is awaited.
+pub fn poll<T>(limit: Duration, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        let found = look();
+        if found.is_some() || start.elapsed() > limit {
+            return found;
+        }
+        let pause = start.elapsed() / 8;
+        std::thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(200)));
+    }
+}
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap()
+    });
+    RUNTIME.block_on(future)
+}
