@@ -47,13 +47,30 @@ impl Fixture {
         Fixture::on(Stack::shared())
     }
 
+    /// With some of [`Source::create_items`]'s tables.
+    pub fn with_items(tables: &[&str]) -> Fixture {
+        let fixture = Fixture::new();
+        tables
+            .iter()
+            .for_each(|table| fixture.source.create_items(table));
+        fixture
+    }
+
+    pub fn collated(collation: &str) -> Fixture {
+        Fixture::create(Stack::shared(), &format!("COLLATE {collation}"))
+    }
+
     pub fn on(stack: Stack) -> Fixture {
+        Fixture::create(stack, "")
+    }
+
+    fn create(stack: Stack, database_options: &str) -> Fixture {
         let name = format!("t{:012x}", fastrand::u64(..1 << 48));
         let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(&name);
         std::fs::create_dir_all(&directory).unwrap();
         Fixture {
             file: PipelineFile::new(directory.join("tailrace.toml"), &stack, &name),
-            source: Source::new(&stack, &name),
+            source: Source::new(&stack, &name, database_options),
             kafka: Kafka::new(&stack, &name),
             target: Target::new(&stack, &name.to_uppercase()),
             logs: Mutex::default(),
@@ -143,6 +160,18 @@ impl Fixture {
         events
             .filter(|event| event["table"]["schema"] == schema && event["table"]["name"] == name)
             .collect()
+    }
+
+    /// The kinds of [`Fixture::control`], each with its reason if it has one.
+    pub fn announcements(&self, table: &str) -> Vec<String> {
+        let words = |event: &Json| {
+            [&event["kind"], &event["reason"]]
+                .into_iter()
+                .filter_map(Json::as_str)
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        self.control(table).iter().map(words).collect()
     }
 
     /// How the target's live rows differ from the source's in these columns, or in `*`.

@@ -73,16 +73,20 @@ impl Event {
             .as_object()
             .or(self["before"].as_object())
             .unwrap();
-        let spell = |value: &Json| match value {
-            Json::Null => "NULL".to_owned(),
-            Json::String(text) => text.clone(),
-            other => other.to_string(),
-        };
         format!(
             "{} {}",
             self.op(),
             image.values().map(spell).collect::<Vec<_>>().join("|")
         )
+    }
+}
+
+/// A value without JSON's quotes.
+pub fn spell(value: &Json) -> String {
+    match value {
+        Json::Null => "NULL".to_owned(),
+        Json::String(text) => text.clone(),
+        other => other.to_string(),
     }
 }
 
@@ -235,6 +239,21 @@ impl Kafka {
             .key(key)
             .payload(value);
         block_on(producer.send(record, DEADLINE)).unwrap().offset
+    }
+
+    /// Where librdkafka's copy of Java's partitioner sends these keys.
+    pub fn java_partitions<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a [u8]>,
+        partitions: u16,
+    ) -> Vec<i32> {
+        let topic = format!("{}.java", self.pipeline);
+        self.create_topic(&topic, partitions, &[]);
+        let producer: FutureProducer = client(&self.stack, &[("partitioner", "murmur2")]);
+        let sent =
+            keys.map(|key| producer.send(FutureRecord::to(&topic).key(key).payload(""), DEADLINE));
+        let sent = block_on(futures_util::future::try_join_all(sent)).unwrap();
+        sent.iter().map(|delivery| delivery.partition).collect()
     }
 
     pub fn create_topic(&self, topic: &str, partitions: u16, settings: &[(&str, &str)]) {

@@ -17,7 +17,7 @@ mod waiting;
 
 pub use fixture::{Access, Fixture};
 pub use http::{free_port, get};
-pub use kafka::{Event, Kafka, Record};
+pub use kafka::{Event, Kafka, Record, spell};
 pub use pipeline_file::PipelineFile;
 pub use process::{Finished, Process, assert_holds};
 pub use rows::{Cells, Query};

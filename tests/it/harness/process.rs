@@ -122,6 +122,17 @@ impl Finished {
         self
     }
 
+    /// The rest of the last line of stderr that holds `text`.
+    #[track_caller]
+    pub fn after(&self, text: &str) -> &str {
+        assert_holds(&self.stderr, &[text]);
+        self.stderr
+            .rsplit(text)
+            .next()
+            .and_then(|rest| rest.lines().next())
+            .unwrap_or_default()
+    }
+
     #[track_caller]
     pub fn never_says(self, text: &str) -> Finished {
         assert!(

@@ -74,9 +74,9 @@ impl Query for Source {
 }
 
 impl Source {
-    pub(super) fn new(stack: &Stack, name: &str) -> Source {
+    pub(super) fn new(stack: &Stack, name: &str, options: &str) -> Source {
         let session = SqlSession::open(stack, "master").expect("SQL Server answers");
-        session.execute(&format!("CREATE DATABASE {name}"));
+        session.execute(&format!("CREATE DATABASE {name} {options}"));
         session.execute(&format!("USE {name}"));
         session.execute(&format!("EXEC sys.sp_cdc_enable_db; CREATE ROLE {ROLE}"));
         Source {
@@ -96,6 +96,13 @@ impl Source {
     pub fn create(&self, table: &str, columns: &str) {
         self.execute(&format!("CREATE TABLE {} ({columns})", quoted(table)));
         self.capture(table, "");
+    }
+
+    /// A captured table with the rows `(1, 'a')` and `(2, 'b')`, in the columns `id` and `v`.
+    #[track_caller]
+    pub fn create_items(&self, table: &str) {
+        self.create(table, "id int PRIMARY KEY, v varchar(9)");
+        self.insert(table, ["1, 'a'", "2, 'b'"]);
     }
 
     /// `more` is further arguments, such as `, @capture_instance = N'item_v2'`.
@@ -146,6 +153,32 @@ impl Source {
     pub fn clean_up(&self, table: &str, lsn: &str) {
         let instance = table.replacen('.', "_", 1);
         self.execute(&format!("EXEC sys.sp_cdc_cleanup_change_table @capture_instance = N'{instance}', @low_water_mark = {lsn}"));
+    }
+
+    /// Cleans up every change of the table so far.
+    #[track_caller]
+    pub fn lose_changes(&self, table: &str) {
+        // Cleanup spares the newest captured commit, so that must be another table's.
+        self.create_items("dbo.newest");
+        self.clean_up(table, &self.captured());
+        self.execute("DROP TABLE dbo.newest");
+    }
+
+    pub fn back_up(&self) {
+        self.execute(&format!(
+            "BACKUP DATABASE {0} TO DISK = N'{0}.bak'",
+            self.name
+        ));
+    }
+
+    /// Returns to the backup, with CDC still on. Other connections are closed.
+    pub fn restore(&self) {
+        let name = &self.name;
+        self.execute(&format!(
+            "USE master; ALTER DATABASE {name} SET SINGLE_USER WITH ROLLBACK IMMEDIATE; \
+             RESTORE DATABASE {name} FROM DISK = N'{name}.bak' WITH REPLACE, KEEP_CDC; \
+             ALTER DATABASE {name} SET MULTI_USER; USE {name}"
+        ));
     }
 
     /// A login, named like the database, with the least rights that can replicate these tables.
