@@ -1,1 +1,24 @@
+//! Tailrace keeps Snowflake equal to a live SQL Server database, by way of Kafka.
+//!
+//! Each group of modules imports only from the groups below it.
 
+pub mod cli;
+
+pub mod ops;
+
+pub mod sink;
+pub mod source;
+
+pub mod target;
+
+pub mod kafka;
+
+pub mod avro;
+pub mod snowflake;
+pub mod sqlserver;
+
+pub mod config;
+pub mod metrics;
+pub mod service;
+
+pub mod model;

@@ -15,13 +15,8 @@ impl Account {
         let subdomain = subdomain(identifier);
         let labels: Vec<&str> = subdomain.split('.').collect();
         let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-        if !labels
-            .iter()
-            .all(|l| !l.is_empty() && l.chars().all(allowed))
-        {
-            return Err(Error::Login(
-                "`account` is not an account identifier; write it as myorg-myaccount".into(),
-            ));
+        if !labels.iter().all(|l| !l.is_empty() && l.chars().all(allowed)) {
+            return Err(Error::Login("`account` is not an account identifier; write it as myorg-myaccount".into()));
         }
         let name = match labels[..] {
             // A global address appends a replication id to the name.
@@ -39,10 +34,7 @@ impl Account {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or_else(|| Error::Login("`url` is not an http:// or https:// address".into()))?;
-        Ok(Self {
-            name: name.to_uppercase(),
-            url,
-        })
+        Ok(Self { name: name.to_uppercase(), url })
     }
 }
 
@@ -66,9 +58,7 @@ fn subdomain(identifier: &str) -> String {
         // Snowflake's first region is not part of its host names.
         [locator, "us-west-2"] | [locator, "us-west-2", "aws"] => locator.to_owned(),
         // SQL writes organisation.account. A region that stands alone always has a hyphen.
-        [organisation, account]
-            if !account.contains('-') && !matches!(account, "privatelink" | "global") =>
-        {
+        [organisation, account] if !account.contains('-') && !matches!(account, "privatelink" | "global") => {
             format!("{organisation}-{account}")
         }
         _ => dotted,

@@ -48,10 +48,7 @@ fn seal_with(master_key: &str, material: &Value, data: &[u8]) -> Option<(Envelop
         })
         .to_string(),
     };
-    Some((
-        envelope,
-        encrypt(for_data, &file_key, Some(&iv), data).ok()?,
-    ))
+    Some((envelope, encrypt(for_data, &file_key, Some(&iv), data).ok()?))
 }
 
 impl Envelope {

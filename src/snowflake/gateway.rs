@@ -50,12 +50,7 @@ struct Reply {
 impl Middleware for Gateway {
     /// Answers with the `data` of a successful reply. It is the last layer, so nothing below it
     /// can send a statement again.
-    async fn handle(
-        &self,
-        request: Request,
-        _: &mut Extensions,
-        _: Next<'_>,
-    ) -> reqwest_middleware::Result<Response> {
+    async fn handle(&self, request: Request, _: &mut Extensions, _: Next<'_>) -> reqwest_middleware::Result<Response> {
         match self.route(request).await {
             Ok(data) => Ok(http::Response::new(data.to_string()).into()),
             Err(error) => Err(reqwest_middleware::Error::middleware(error)),
@@ -67,9 +62,9 @@ impl Middleware for Gateway {
 impl From<ConnectionError> for Error {
     fn from(error: ConnectionError) -> Self {
         match error {
-            ConnectionError::RequestMiddlewareError(reqwest_middleware::Error::Middleware(
-                ours,
-            )) => ours.downcast().ok(),
+            ConnectionError::RequestMiddlewareError(reqwest_middleware::Error::Middleware(ours)) => {
+                ours.downcast().ok()
+            }
             _ => None,
         }
         .unwrap_or_else(|| Self::Unavailable("could not form the request".into()))
@@ -78,11 +73,7 @@ impl From<ConnectionError> for Error {
 
 impl Gateway {
     pub fn new(base: Url, transport: Transport) -> Self {
-        Self {
-            base,
-            transport,
-            tokens: Mutex::new(None),
-        }
+        Self { base, transport, tokens: Mutex::new(None) }
     }
 
     async fn route(&self, mut request: Request) -> Result<Value, Error> {
@@ -127,29 +118,17 @@ impl Gateway {
         } else if reply.code().is_empty() || reply.code().starts_with(SESSION_CODES) {
             Err(reply.session_lost())
         } else {
-            Err(Error::Statement {
-                code: reply.code.unwrap_or_default(),
-                message: reply.message.unwrap_or_default(),
-            })
+            Err(Error::Statement { code: reply.code.unwrap_or_default(), message: reply.message.unwrap_or_default() })
         }
     }
 
     /// The server turns an expired token away before it runs anything, so the repeat is safe.
-    async fn exchange_renewing(
-        &self,
-        tokens: &mut Tokens,
-        request: Request,
-    ) -> Result<Reply, Error> {
-        let reply = self
-            .exchange_as(&tokens.session_token, transport::copy(&request))
-            .await?;
+    async fn exchange_renewing(&self, tokens: &mut Tokens, request: Request) -> Result<Reply, Error> {
+        let reply = self.exchange_as(&tokens.session_token, transport::copy(&request)).await?;
         if reply.code() != TOKEN_EXPIRED {
             return Ok(reply);
         }
-        let master = tokens
-            .master_token
-            .as_ref()
-            .ok_or_else(|| reply.session_lost())?;
+        let master = tokens.master_token.as_ref().ok_or_else(|| reply.session_lost())?;
         let id = format!("requestId={}", Uuid::new_v4());
         let renewal = self
             .transport
@@ -175,11 +154,7 @@ impl Gateway {
     }
 
     /// `rejected` makes the error for a status that waiting will not cure.
-    async fn exchange(
-        &self,
-        request: Request,
-        rejected: fn(String) -> Error,
-    ) -> Result<Reply, Error> {
+    async fn exchange(&self, request: Request, rejected: fn(String) -> Error) -> Result<Reply, Error> {
         let (status, body) = self.transport.send(request).await?;
         let reply = serde_json::from_slice::<Reply>(&body).ok();
         if status.is_success() {
@@ -190,11 +165,7 @@ impl Gateway {
             Some(reply) => format!("HTTP {status}, {}", reply.reason()),
             None => format!("HTTP {status}"),
         };
-        Err(if transport::is_transient(status) {
-            Error::Unavailable(reason)
-        } else {
-            rejected(reason)
-        })
+        Err(if transport::is_transient(status) { Error::Unavailable(reason) } else { rejected(reason) })
     }
 
     /// Always under the base address, whatever a reply names, since tokens go along.

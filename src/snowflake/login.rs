@@ -32,10 +32,7 @@ pub enum Credential {
 impl Login {
     /// The query string of the login request.
     pub(super) fn context(&self) -> Vec<(&str, &str)> {
-        let mut names = vec![
-            ("warehouse", &*self.warehouse),
-            ("databaseName", &*self.database),
-        ];
+        let mut names = vec![("warehouse", &*self.warehouse), ("databaseName", &*self.database)];
         names.extend(self.role.as_deref().map(|role| ("roleName", role)));
         names
     }
@@ -45,10 +42,7 @@ impl Login {
         let (authenticators, token): (&[&str], _) = match &self.credential {
             Credential::KeyPair { pem, passphrase } => {
                 let subject = format!("{account}.{}", self.user.to_uppercase());
-                (
-                    &["SNOWFLAKE_JWT"],
-                    sign(pem, passphrase.as_deref(), &subject)?,
-                )
+                (&["SNOWFLAKE_JWT"], sign(pem, passphrase.as_deref(), &subject)?)
             }
             // Only Snowflake's own OAuth tokens have a mark; the other two kinds are both JWTs.
             Credential::Token(token) => match token.trim() {
@@ -117,9 +111,7 @@ fn sign(pem: &str, passphrase: Option<&str>, subject: &str) -> Result<String, Er
         Error::Login(
             match (pem.contains("ENCRYPTED"), passphrase) {
                 (true, None) => "the private key is encrypted; set `private_key_passphrase`",
-                (true, Some(_)) => {
-                    "the private key did not decrypt; check `private_key_passphrase`"
-                }
+                (true, Some(_)) => "the private key did not decrypt; check `private_key_passphrase`",
                 (false, _) => "the private key file holds no private key in PEM form",
             }
             .into(),

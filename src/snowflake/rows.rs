@@ -45,9 +45,7 @@ impl Rows {
     /// The position of a column, ignoring case.
     pub fn column(&self, name: &str) -> Option<usize> {
         let name = name.to_uppercase();
-        self.columns
-            .iter()
-            .position(|column| column.to_uppercase() == name)
+        self.columns.iter().position(|column| column.to_uppercase() == name)
     }
 
     pub(super) async fn fetch(result: Value, transport: &Transport) -> Result<Self, Error> {
@@ -59,17 +57,11 @@ impl Rows {
             for (name, value) in result.headers() {
                 request = request.header(name, value);
             }
-            let request = request
-                .build()
-                .map_err(|e| transport::failure("a result's address", e))?;
+            let request = request.build().map_err(|e| transport::failure("a result's address", e))?;
             let body = transport.transfer("a result's download", request).await?;
             rows.extend(result.chunk_rows(&body).ok_or_else(unreadable)?);
         }
-        let columns = result
-            .rowtype
-            .into_iter()
-            .map(|column| column.name)
-            .collect();
+        let columns = result.rowtype.into_iter().map(|column| column.name).collect();
         Ok(Self { columns, rows })
     }
 }
@@ -77,10 +69,9 @@ impl Rows {
 impl ResultSet {
     fn headers(&self) -> Vec<(&str, &str)> {
         match (&self.chunk_headers, &self.qrmk) {
-            (Some(headers), _) if !headers.is_empty() => headers
-                .iter()
-                .map(|(name, value)| (&**name, &**value))
-                .collect(),
+            (Some(headers), _) if !headers.is_empty() => {
+                headers.iter().map(|(name, value)| (&**name, &**value)).collect()
+            }
             (_, Some(key)) => vec![
                 ("x-amz-server-side-encryption-customer-algorithm", "AES256"),
                 ("x-amz-server-side-encryption-customer-key", key),

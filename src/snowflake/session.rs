@@ -32,9 +32,7 @@ impl Session {
     pub(super) async fn open_with_timeout(login: &Login, timeout: Duration) -> Result<Self, Error> {
         let Account { name, url } = Account::parse(&login.account, login.url.as_deref())?;
         let transport = Transport::new(&url, timeout)?;
-        let client = ClientBuilder::new(transport.client.clone())
-            .with(Gateway::new(url, transport.clone()))
-            .build();
+        let client = ClientBuilder::new(transport.client.clone()).with(Gateway::new(url, transport.clone())).build();
         let session = Self {
             connection: Connection::new_with_middware(client),
             transport,
@@ -44,10 +42,7 @@ impl Session {
         };
         let mut refusals = Vec::new();
         for body in login.requests(&session.account)? {
-            match session
-                .request(QueryType::LoginRequest, &login.context(), body)
-                .await
-            {
+            match session.request(QueryType::LoginRequest, &login.context(), body).await {
                 Err(Error::Login(reason)) => refusals.push(reason),
                 outcome => return outcome.map(|_| session),
             }
@@ -70,14 +65,10 @@ impl Session {
         let grant = self.submit(QueryType::JsonQuery, &sql).await?;
         let file_name = file_name.to_owned();
         // Hashing and encrypting a large file would stall the runtime's other tasks.
-        let upload =
-            tokio::task::spawn_blocking(move || stage::upload_request(grant, &file_name, data))
-                .await
-                .map_err(|error| Error::Unavailable(format!("preparing an upload: {error}")))??;
-        self.transport
-            .transfer("an upload to the stage", upload)
+        let upload = tokio::task::spawn_blocking(move || stage::upload_request(grant, &file_name, data))
             .await
-            .map(drop)
+            .map_err(|error| Error::Unavailable(format!("preparing an upload: {error}")))??;
+        self.transport.transfer("an upload to the stage", upload).await.map(drop)
     }
 
     /// Ends the session, which rolls back its transaction. Failing that, Snowflake expires it.
@@ -88,9 +79,7 @@ impl Session {
 
     async fn submit(&mut self, kind: QueryType, sql: &str) -> Result<Value, Error> {
         if self.in_doubt {
-            return Err(Error::Unavailable(
-                "an earlier statement of this session went unanswered".into(),
-            ));
+            return Err(Error::Unavailable("an earlier statement of this session went unanswered".into()));
         }
         self.statements_sent += 1;
         let body = json!({
@@ -105,15 +94,7 @@ impl Session {
         outcome
     }
 
-    async fn request(
-        &self,
-        kind: QueryType,
-        query: &[(&str, &str)],
-        body: Value,
-    ) -> Result<Value, Error> {
-        Ok(self
-            .connection
-            .request(kind, &self.account, query, None, body)
-            .await?)
+    async fn request(&self, kind: QueryType, query: &[(&str, &str)], body: Value) -> Result<Value, Error> {
+        Ok(self.connection.request(kind, &self.account, query, None, body).await?)
     }
 }

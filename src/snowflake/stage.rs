@@ -45,34 +45,23 @@ struct File<'a> {
 pub fn put_statement(stage: &str, file_name: &str) -> String {
     let source = quote_text(&format!("file:///{file_name}"));
     let mut target = format!("@{stage}");
-    if !stage
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "\"._$".contains(c))
-    {
+    if !stage.chars().all(|c| c.is_ascii_alphanumeric() || "\"._$".contains(c)) {
         target = quote_text(&target);
     }
     format!("PUT {source} {target} AUTO_COMPRESS=FALSE OVERWRITE=TRUE")
 }
 
 pub fn upload_request(grant: Value, name: &str, data: Bytes) -> Result<Request, Error> {
-    let storage = Storage::deserialize(&grant["stageInfo"])
-        .map_err(|_| Error::unreadable("the stage's location"))?;
+    let storage = Storage::deserialize(&grant["stageInfo"]).map_err(|_| Error::unreadable("the stage's location"))?;
     let digest = BASE64_STANDARD.encode(sha256(&data));
     let (envelope, sealed) = encryption::seal(&grant["encryptionMaterial"], &data)?.unzip();
-    let file = File {
-        name,
-        digest,
-        envelope,
-        body: sealed.map_or(data, Bytes::from),
-    };
+    let file = File { name, digest, envelope, body: sealed.map_or(data, Bytes::from) };
     let request = match &*storage.location_type {
         "S3" => storage.s3(&file),
         "AZURE" => storage.azure(&file),
         "GCS" => storage.gcs(&file),
         other => {
-            return Err(Error::Unavailable(format!(
-                "cannot upload to a stage on {other}"
-            )));
+            return Err(Error::Unavailable(format!("cannot upload to a stage on {other}")));
         }
     };
     request
@@ -87,8 +76,7 @@ impl Storage {
         let regional = format!("s3.{region}.amazonaws.com{country}");
         let host = given(&self.end_point).unwrap_or(&regional);
         let (bucket, key) = self.object(file);
-        let mut request = put(&format!("https://{bucket}.{host}/{key}"))?
-            .header("x-amz-meta-sfc-digest", &file.digest);
+        let mut request = put(&format!("https://{bucket}.{host}/{key}"))?.header("x-amz-meta-sfc-digest", &file.digest);
         if let Some(envelope) = &file.envelope {
             request = request
                 .header("x-amz-meta-x-amz-key", &envelope.wrapped_key)
@@ -100,9 +88,7 @@ impl Storage {
             secret_key: self.credential("AWS_SECRET_KEY")?.to_owned(),
             token: self.credential("AWS_TOKEN").map(str::to_owned),
         };
-        let mut signed = request
-            .body(HttpRequestBody::from(file.body.clone()))
-            .ok()?;
+        let mut signed = request.body(HttpRequestBody::from(file.body.clone())).ok()?;
         AwsAuthorizer::new(&credential, "s3", region).authorize(&mut signed, None);
         let mut request = http::Request::put(signed.uri());
         *request.headers_mut()? = signed.headers().clone();
@@ -140,27 +126,19 @@ impl Storage {
         let bucket_in_host = self.use_virtual_url == Some(true);
         let region = given(&self.region).map(str::to_lowercase);
         // That region has no global endpoint.
-        let regional =
-            self.use_regional_url == Some(true) || region.as_deref() == Some("me-central2");
+        let regional = self.use_regional_url == Some(true) || region.as_deref() == Some("me-central2");
         let host = match given(&self.end_point) {
             Some(host) => host.to_owned(),
             None if bucket_in_host => format!("{bucket}.storage.googleapis.com"),
             None if regional => format!("storage.{}.rep.googleapis.com", region?),
             None => "storage.googleapis.com".to_owned(),
         };
-        Some(if bucket_in_host {
-            format!("https://{host}/{key}")
-        } else {
-            format!("https://{host}/{bucket}/{key}")
-        })
+        Some(if bucket_in_host { format!("https://{host}/{key}") } else { format!("https://{host}/{bucket}/{key}") })
     }
 
     /// The bucket, and the file's key in it, escaped as strictly as an S3 signature requires.
     fn object(&self, file: &File) -> (&str, String) {
-        let (bucket, prefix) = self
-            .location
-            .split_once('/')
-            .unwrap_or((&self.location, ""));
+        let (bucket, prefix) = self.location.split_once('/').unwrap_or((&self.location, ""));
         let path = match prefix.trim_end_matches('/') {
             "" => file.name.to_owned(),
             prefix => format!("{prefix}/{}", file.name),
@@ -196,10 +174,7 @@ fn put(url: &str) -> Option<Builder> {
 fn with_envelope(request: Builder, file: &File, prefix: &str, algorithm_label: &str) -> Builder {
     match &file.envelope {
         Some(envelope) => request
-            .header(
-                format!("{prefix}-encryptiondata"),
-                envelope.encryption_data(algorithm_label),
-            )
+            .header(format!("{prefix}-encryptiondata"), envelope.encryption_data(algorithm_label))
             .header(format!("{prefix}-matdesc"), &envelope.descriptor),
         None => request,
     }

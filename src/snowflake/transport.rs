@@ -36,18 +36,13 @@ impl Transport {
         }
         #[cfg(test)]
         let builder = super::tests::confine(builder);
-        let client = builder
-            .build()
-            .map_err(|error| failure("HTTPS set-up", error))?;
+        let client = builder.build().map_err(|error| failure("HTTPS set-up", error))?;
         Ok(Self { client, timeout })
     }
 
     /// A POST goes out once. GET and PUT mean the same when repeated, so they are retried.
     pub async fn send(&self, mut request: Request) -> Result<(StatusCode, Bytes), Error> {
-        let size = request
-            .body()
-            .and_then(|body| body.as_bytes())
-            .map_or(0, <[u8]>::len);
+        let size = request.body().and_then(|body| body.as_bytes()).map_or(0, <[u8]>::len);
         let allowance = Duration::from_secs(size as u64 / SLOWEST_BYTES_PER_SECOND);
         *request.timeout_mut() = Some(self.timeout + allowance);
         if request.method() != Method::POST {
@@ -74,9 +69,7 @@ impl Transport {
             .split_once("<Code>")
             .and_then(|(_, rest)| rest.split_once("</Code>"))
             .map_or(String::new(), |(code, _)| format!(" ({code})"));
-        Err(Error::Unavailable(format!(
-            "{what} failed: {host} answered {status}{code}"
-        )))
+        Err(Error::Unavailable(format!("{what} failed: {host} answered {status}{code}")))
     }
 
     async fn attempt(&self, request: Request) -> Result<(StatusCode, Bytes), Error> {
@@ -94,11 +87,7 @@ pub fn copy(request: &Request) -> Request {
 }
 
 pub fn is_transient(status: StatusCode) -> bool {
-    status.is_server_error()
-        || matches!(
-            status,
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT
-        )
+    status.is_server_error() || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT)
 }
 
 /// The causes of `error` without its URL, whose query may be a signature.

@@ -42,10 +42,7 @@ impl Column {
                     None => seconds,
                 }
             }
-            DataType::Date32 => array
-                .as_primitive::<arrow_array::types::Date32Type>()
-                .value(row)
-                .to_string(),
+            DataType::Date32 => array.as_primitive::<arrow_array::types::Date32Type>().value(row).to_string(),
             // Decimals, times and timestamps come scaled, in the narrowest integer that fits.
             kind if kind.is_integer() => decimal(integer(array, row)?, scale),
             _ => array_value_to_string(array, row)?,
@@ -60,18 +57,13 @@ impl Column {
             "binary" => wire.to_uppercase(),
             "date" => {
                 let seconds = wire.parse::<i64>().ok()?.checked_mul(86_400)?;
-                DateTime::from_timestamp(seconds, 0)?
-                    .format("%F")
-                    .to_string()
+                DateTime::from_timestamp(seconds, 0)?.format("%F").to_string()
             }
             "time" => instant(&wire)?.format("%T%.9f").to_string(),
             "timestamp_ntz" => instant(&wire)?.format("%FT%T%.9f").to_string(),
             "timestamp_ltz" | "timestamp_tz" => {
                 let (seconds, minutes) = match wire.split_once(' ') {
-                    Some((seconds, biased)) => (
-                        seconds,
-                        i32::from(biased.parse::<u16>().ok()?) - OFFSET_BIAS,
-                    ),
+                    Some((seconds, biased)) => (seconds, i32::from(biased.parse::<u16>().ok()?) - OFFSET_BIAS),
                     None => (&*wire, 0),
                 };
                 let local = instant(seconds)?.with_timezone(&FixedOffset::east_opt(minutes * 60)?);
@@ -83,9 +75,7 @@ impl Column {
 }
 
 fn integer(array: &dyn Array, row: usize) -> Result<i128, ArrowError> {
-    array_value_to_string(array, row)?
-        .parse()
-        .map_err(|_| not_a_number())
+    array_value_to_string(array, row)?.parse().map_err(|_| not_a_number())
 }
 
 fn not_a_number() -> ArrowError {

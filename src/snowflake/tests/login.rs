@@ -10,18 +10,12 @@ use crate::snowflake::{Credential, Error, Login, Session};
 fn with_key(server: &Server, pem: &[u8], passphrase: Option<&str>) -> Login {
     let pem = String::from_utf8(pem.to_vec()).unwrap();
     let passphrase = passphrase.map(str::to_owned);
-    Login {
-        credential: Credential::KeyPair { pem, passphrase },
-        ..server.login()
-    }
+    Login { credential: Credential::KeyPair { pem, passphrase }, ..server.login() }
 }
 
 async fn assert_refused(login: &Login, expected: &str) {
     let error = failure(Session::open(login).await);
-    assert!(
-        matches!(&error, Error::Login(text) if text.contains(expected)),
-        "{error}"
-    );
+    assert!(matches!(&error, Error::Login(text) if text.contains(expected)), "{error}");
 }
 
 #[test]
@@ -30,65 +24,26 @@ fn every_spelling_of_an_account_gives_its_name_and_host() {
         (" MyOrg-Acct ", "MYORG-ACCT", "myorg-acct"),
         ("myorg.acct", "MYORG-ACCT", "myorg-acct"),
         ("myorg-my_acct", "MYORG-MY_ACCT", "myorg-my-acct"),
-        (
-            "myorg-acct.privatelink",
-            "MYORG-ACCT",
-            "myorg-acct.privatelink",
-        ),
+        ("myorg-acct.privatelink", "MYORG-ACCT", "myorg-acct.privatelink"),
         ("xy1", "XY1", "xy1"),
         ("xy1.us-west-2", "XY1", "xy1"),
         ("xy1.us-east-1", "XY1", "xy1.us-east-1"),
         ("xy1.east-us-2.azure", "XY1", "xy1.east-us-2.azure"),
-        (
-            "xy1.us-west-2.privatelink",
-            "XY1",
-            "xy1.us-west-2.privatelink",
-        ),
+        ("xy1.us-west-2.privatelink", "XY1", "xy1.us-west-2.privatelink"),
         ("acct-ab12.global", "ACCT", "acct-ab12.global"),
-        (
-            "myorg-acct.snowflakecomputing.com",
-            "MYORG-ACCT",
-            "myorg-acct",
-        ),
-        (
-            "https://xy1.eu-west-1.snowflakecomputing.com:443/console#/",
-            "XY1",
-            "xy1.eu-west-1",
-        ),
-        (
-            "https://app.snowflake.com/myorg/acct/#/home",
-            "MYORG-ACCT",
-            "myorg-acct",
-        ),
-        (
-            "https://app.snowflake.com/us-east-2.aws/xy1/",
-            "XY1",
-            "xy1.us-east-2.aws",
-        ),
+        ("myorg-acct.snowflakecomputing.com", "MYORG-ACCT", "myorg-acct"),
+        ("https://xy1.eu-west-1.snowflakecomputing.com:443/console#/", "XY1", "xy1.eu-west-1"),
+        ("https://app.snowflake.com/myorg/acct/#/home", "MYORG-ACCT", "myorg-acct"),
+        ("https://app.snowflake.com/us-east-2.aws/xy1/", "XY1", "xy1.us-east-2.aws"),
     ] {
         let account = Account::parse(identifier, None).unwrap();
         let url = format!("https://{subdomain}.snowflakecomputing.com/");
-        assert_eq!(
-            (&*account.name, account.url.as_str()),
-            (name, &*url),
-            "{identifier}"
-        );
+        assert_eq!((&*account.name, account.url.as_str()), (name, &*url), "{identifier}");
     }
     let china = Account::parse("xy1.cn-northwest-1.aws", None).unwrap();
-    assert_eq!(
-        china.url.as_str(),
-        "https://xy1.cn-northwest-1.aws.snowflakecomputing.cn/"
-    );
-    for (identifier, url) in [
-        ("", None),
-        ("a b", None),
-        ("a..b", None),
-        ("a", Some("host:80")),
-    ] {
-        assert!(matches!(
-            Account::parse(identifier, url),
-            Err(Error::Login(_))
-        ));
+    assert_eq!(china.url.as_str(), "https://xy1.cn-northwest-1.aws.snowflakecomputing.cn/");
+    for (identifier, url) in [("", None), ("a b", None), ("a..b", None), ("a", Some("host:80"))] {
+        assert!(matches!(Account::parse(identifier, url), Err(Error::Login(_))));
     }
 }
 
@@ -96,10 +51,7 @@ fn every_spelling_of_an_account_gives_its_name_and_host() {
 async fn login_pins_the_session_and_keeps_names_as_written() {
     let server = Server::start().await;
     server.will([welcome()]);
-    let login = Login {
-        url: Some(format!("{}/behind/", server.url)),
-        ..server.login()
-    };
+    let login = Login { url: Some(format!("{}/behind/", server.url)), ..server.login() };
     Session::open(&login).await.unwrap();
 
     let request = &server.take()[0];
@@ -131,33 +83,20 @@ async fn plain_and_encrypted_keys_sign_a_jwt_without_the_region() {
     for (form, passphrase) in [
         ("pkcs8 -topk8 -nocrypt", None),
         ("pkcs8 -topk8 -v2 des3 -passout pass:secret", Some("secret")),
-        (
-            "pkcs8 -topk8 -v2 aes256 -passout pass:secret",
-            Some("secret"),
-        ),
+        ("pkcs8 -topk8 -v2 aes256 -passout pass:secret", Some("secret")),
     ] {
         server.will([welcome()]);
-        Session::open(&with_key(&server, &openssl(form, &key), passphrase))
-            .await
-            .unwrap();
+        Session::open(&with_key(&server, &openssl(form, &key), passphrase)).await.unwrap();
 
         let data = &server.take()[0].json()["data"];
         assert_eq!(data["AUTHENTICATOR"], "SNOWFLAKE_JWT");
         let (signed, signature) = data["TOKEN"].as_str().unwrap().rsplit_once('.').unwrap();
         let decode = |part| BASE64_URL_SAFE_NO_PAD.decode(part).unwrap();
-        let claims: Value =
-            serde_json::from_slice(&decode(signed.split_once('.').unwrap().1)).unwrap();
+        let claims: Value = serde_json::from_slice(&decode(signed.split_once('.').unwrap().1)).unwrap();
         assert_eq!(claims["sub"], "XY12345.LOADER");
-        assert_eq!(
-            claims["iss"],
-            format!("XY12345.LOADER.SHA256:{fingerprint}")
-        );
+        assert_eq!(claims["iss"], format!("XY12345.LOADER.SHA256:{fingerprint}"));
         let mut verifier = Verifier::new(MessageDigest::sha256(), &public).unwrap();
-        assert!(
-            verifier
-                .verify_oneshot(&decode(signature), signed.as_bytes())
-                .unwrap()
-        );
+        assert!(verifier.verify_oneshot(&decode(signature), signed.as_bytes()).unwrap());
     }
 }
 
@@ -167,11 +106,7 @@ async fn an_unusable_key_says_what_to_fix_and_sends_nothing() {
     let curve = openssl("genpkey -algorithm ed25519", b"");
     let locked = openssl("pkcs8 -topk8 -passout pass:secret", &curve);
     assert_refused(&with_key(&server, &locked, None), "is encrypted").await;
-    assert_refused(
-        &with_key(&server, &locked, Some("other secret")),
-        "did not decrypt",
-    )
-    .await;
+    assert_refused(&with_key(&server, &locked, Some("other secret")), "did not decrypt").await;
     assert_refused(&with_key(&server, &curve, None), "must be RSA").await;
     assert_refused(&with_key(&server, b"secret", None), "PEM").await;
     assert!(server.take().is_empty());
@@ -180,25 +115,13 @@ async fn an_unusable_key_says_what_to_fix_and_sends_nothing() {
 #[tokio::test]
 async fn a_token_that_is_no_access_token_is_tried_as_oauth() {
     let server = Server::start().await;
-    server.will([
-        refusal("394400", "Programmatic access token is invalid."),
-        welcome(),
-        welcome(),
-    ]);
+    server.will([refusal("394400", "Programmatic access token is invalid."), welcome(), welcome()]);
     Session::open(&server.login()).await.unwrap();
     let credential = Credential::Token("ver:1-hint:secret\n".into());
-    Session::open(&Login {
-        credential,
-        ..server.login()
-    })
-    .await
-    .unwrap();
+    Session::open(&Login { credential, ..server.login() }).await.unwrap();
 
     let seen = server.take();
-    let tried: Vec<_> = seen
-        .iter()
-        .map(|r| r.json()["data"]["AUTHENTICATOR"].clone())
-        .collect();
+    let tried: Vec<_> = seen.iter().map(|r| r.json()["data"]["AUTHENTICATOR"].clone()).collect();
     assert_eq!(tried, ["PROGRAMMATIC_ACCESS_TOKEN", "OAUTH", "OAUTH"]);
     assert_eq!(seen[2].json()["data"]["TOKEN"], "ver:1-hint:secret");
 }
@@ -206,15 +129,8 @@ async fn a_token_that_is_no_access_token_is_tried_as_oauth() {
 #[tokio::test]
 async fn a_refusal_needs_a_person_and_an_outage_does_not() {
     let server = Server::start().await;
-    server.will([
-        refusal("394400", "Bad token."),
-        refusal("390303", "Bad OAuth token."),
-    ]);
-    assert_refused(
-        &server.login(),
-        "394400: Bad token.; 390303: Bad OAuth token. Check",
-    )
-    .await;
+    server.will([refusal("394400", "Bad token."), refusal("390303", "Bad OAuth token.")]);
+    assert_refused(&server.login(), "394400: Bad token.; 390303: Bad OAuth token. Check").await;
     server.will([status(404), status(404)]);
     assert_refused(&server.login(), "404 Not Found. Check the account").await;
     server.will([status(503)]);

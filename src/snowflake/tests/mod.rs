@@ -37,11 +37,7 @@ fn openssl(arguments: &str, input: &[u8]) -> Vec<u8> {
         .expect("the openssl command is installed");
     child.stdin.take().unwrap().write_all(input).unwrap();
     let output = child.wait_with_output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }
 
@@ -56,10 +52,7 @@ fn failure<T>(outcome: Result<T, Error>) -> Error {
 #[track_caller]
 fn assert_unavailable<T>(outcome: Result<T, Error>, expected: &str) {
     let error = failure(outcome);
-    assert!(
-        matches!(&error, Error::Unavailable(text) if text.contains(expected)),
-        "{error}"
-    );
+    assert!(matches!(&error, Error::Unavailable(text) if text.contains(expected)), "{error}");
 }
 
 #[test]

@@ -2,8 +2,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::{
-    ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int8Array,
-    Int64Array, RecordBatch, StringArray, StructArray,
+    ArrayRef, BinaryArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int8Array, Int64Array,
+    RecordBatch, StringArray, StructArray,
 };
 use arrow_ipc::writer::StreamWriter;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -25,10 +25,7 @@ fn integer(value: i64) -> ArrayRef {
 }
 
 fn parts(parts: &[(&str, i64)]) -> ArrayRef {
-    let parts: Vec<_> = parts
-        .iter()
-        .map(|&(name, value)| (name, integer(value)))
-        .collect();
+    let parts: Vec<_> = parts.iter().map(|&(name, value)| (name, integer(value))).collect();
     Arc::new(StructArray::try_from(parts).unwrap())
 }
 
@@ -86,8 +83,7 @@ async fn json_and_arrow_give_the_same_text() {
 #[tokio::test]
 async fn chunks_follow_the_inline_rows_in_order() {
     let (server, mut session) = Server::logged_in().await;
-    let chunks =
-        json!([{"url": format!("{}/0", server.url)}, {"url": format!("{}/1", server.url)}]);
+    let chunks = json!([{"url": format!("{}/0", server.url)}, {"url": format!("{}/1", server.url)}]);
     server.will([
         success(json!({
             "rowtype": number_column(), "queryResultFormat": "arrow", "chunks": chunks,
@@ -108,10 +104,7 @@ async fn chunks_follow_the_inline_rows_in_order() {
         let rows = session.execute("SELECT").await.unwrap().rows;
         assert_eq!(rows, ["1", "2", "3"].map(|n| [Some(n.to_owned())]));
         let download = &server.take()[1];
-        assert_eq!(
-            download.headers["x-amz-server-side-encryption-customer-key"],
-            "secret"
-        );
+        assert_eq!(download.headers["x-amz-server-side-encryption-customer-key"], "secret");
         assert!(!download.headers.contains_key("authorization"));
     }
 }
@@ -120,14 +113,8 @@ async fn chunks_follow_the_inline_rows_in_order() {
 async fn a_missing_or_damaged_chunk_is_no_shorter_result() {
     let (server, mut session) = Server::logged_in().await;
     let chunks = json!([{"url": format!("{}/0?sig=secret", server.url)}]);
-    for (answer, expected) in [
-        (status(403), "403"),
-        (Answer::With(200, b"[\"1".into()), "could not read"),
-    ] {
-        server.will([
-            success(json!({"rowtype": number_column(), "chunks": chunks})),
-            answer,
-        ]);
+    for (answer, expected) in [(status(403), "403"), (Answer::With(200, b"[\"1".into()), "could not read")] {
+        server.will([success(json!({"rowtype": number_column(), "chunks": chunks})), answer]);
         assert_unavailable(session.execute("SELECT").await, expected);
     }
 }
@@ -135,9 +122,7 @@ async fn a_missing_or_damaged_chunk_is_no_shorter_result() {
 #[tokio::test]
 async fn an_empty_result_keeps_its_columns() {
     let (server, mut session) = Server::logged_in().await;
-    server.will([success(
-        json!({"rowtype": number_column(), "rowsetBase64": ""}),
-    )]);
+    server.will([success(json!({"rowtype": number_column(), "rowsetBase64": ""}))]);
     let result = session.execute("SELECT").await.unwrap();
     assert!(result.rows.is_empty());
     assert_eq!((result.column("n"), result.column("m")), (Some(0), None));

@@ -44,14 +44,8 @@ impl Server {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let script = Arc::new(Script::default());
         let shared = script.clone();
-        let app = Router::new().fallback(move |method, uri, headers, body| {
-            shared.clone().answer(Seen {
-                method,
-                uri,
-                headers,
-                body,
-            })
-        });
+        let app = Router::new()
+            .fallback(move |method, uri, headers, body| shared.clone().answer(Seen { method, uri, headers, body }));
         tokio::spawn(async { axum::serve(listener, app).await });
         Self { url, script }
     }
@@ -111,10 +105,7 @@ impl Seen {
     /// Method, path and token, as one line.
     pub fn summary(&self) -> String {
         let header = self.headers["authorization"].to_str().unwrap();
-        let token = header
-            .strip_prefix("Snowflake Token=")
-            .unwrap()
-            .trim_matches('"');
+        let token = header.strip_prefix("Snowflake Token=").unwrap().trim_matches('"');
         format!("{} {} {token}", self.method, self.uri.path())
     }
 }

@@ -33,14 +33,7 @@ fn summaries(seen: &[Seen]) -> Vec<String> {
 #[tokio::test]
 async fn a_slow_statement_is_polled_through_failures_and_renewal() {
     let (server, mut session) = Server::logged_in().await;
-    server.will([
-        running("333334"),
-        status(503),
-        running("333333"),
-        expired(),
-        renewed(),
-        done(),
-    ]);
+    server.will([running("333334"), status(503), running("333333"), expired(), renewed(), done()]);
     // Spawned, so that this fails to compile if the future stops being `Send`.
     let rows = tokio::spawn(async move { session.execute("MERGE").await });
     assert_eq!(rows.await.unwrap().unwrap().rows, [[Some("done".into())]]);
@@ -65,10 +58,7 @@ async fn an_expired_token_is_renewed_and_the_request_keeps_its_id() {
     session.execute("COMMIT").await.unwrap();
 
     let seen = server.take();
-    assert_eq!(
-        seen[1].json(),
-        json!({"oldSessionToken": "secret-1", "requestType": "RENEW"})
-    );
+    assert_eq!(seen[1].json(), json!({"oldSessionToken": "secret-1", "requestType": "RENEW"}));
     assert_eq!((&seen[0].uri, &seen[0].body), (&seen[2].uri, &seen[2].body));
     assert_eq!(seen[3].summary(), "POST /queries/v1/query-request secret-2");
     assert_eq!(seen[3].json()["sequenceId"], 2);
@@ -80,18 +70,9 @@ async fn after_any_doubt_nothing_is_resent_and_nothing_more_runs() {
         (vec![status(503)], "503"),
         (vec![status(429)], "429"),
         (vec![status(307)], "307"),
-        (
-            vec![Answer::With(200, b"<html>secret".into())],
-            "could not read",
-        ),
-        (
-            vec![refusal("390111", "Session no longer exists.")],
-            "390111: Session no longer",
-        ),
-        (
-            vec![expired(), refusal("390114", "Token has expired.")],
-            "390114",
-        ),
+        (vec![Answer::With(200, b"<html>secret".into())], "could not read"),
+        (vec![refusal("390111", "Session no longer exists.")], "390111: Session no longer"),
+        (vec![expired(), refusal("390114", "Token has expired.")], "390114"),
         (vec![expired(), renewed(), expired()], "390112"),
         (vec![running("333334"), status(404)], "404"),
     ] {
@@ -131,17 +112,10 @@ async fn an_abandoned_statement_leaves_only_closing() {
 #[tokio::test]
 async fn a_failed_statement_keeps_its_code_and_the_session() {
     let (server, mut session) = Server::logged_in().await;
-    server.will([
-        running("333334"),
-        refusal("100090", "Duplicate row detected"),
-        done(),
-    ]);
+    server.will([running("333334"), refusal("100090", "Duplicate row detected"), done()]);
     let error = failure(session.execute("MERGE").await);
     assert!(matches!(error, Error::Statement { .. }));
-    assert_eq!(
-        error.to_string(),
-        "Snowflake error 100090: Duplicate row detected"
-    );
+    assert_eq!(error.to_string(), "Snowflake error 100090: Duplicate row detected");
     session.execute("ROLLBACK").await.unwrap();
 }
 

@@ -36,11 +36,8 @@ fn gcs() -> Value {
 
 fn presigned(server: &Server) -> Answer {
     let url = format!("{}/bucket/f?sig=secret", server.url);
-    let storage =
-        json!({"locationType": "GCS", "location": "bucket/", "creds": {}, "presignedUrl": url});
-    success(
-        json!({"stageInfo": storage, "encryptionMaterial": null, "src_locations": ["/other/file"]}),
-    )
+    let storage = json!({"locationType": "GCS", "location": "bucket/", "creds": {}, "presignedUrl": url});
+    success(json!({"stageInfo": storage, "encryptionMaterial": null, "src_locations": ["/other/file"]}))
 }
 
 fn with(mut storage: Value, field: &str, value: impl Into<Value>) -> Value {
@@ -65,20 +62,14 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
 async fn a_file_goes_from_memory_to_a_presigned_url() {
     let (server, mut session) = Server::logged_in().await;
     server.will([presigned(&server), status(503), status(200)]);
-    session
-        .put(r#""RAW"."TAILRACE"."FILES""#, "f", DATA)
-        .await
-        .unwrap();
+    session.put(r#""RAW"."TAILRACE"."FILES""#, "f", DATA).await.unwrap();
 
     let seen = server.take();
     assert_eq!(
         seen[0].json()["sqlText"],
         r#"PUT 'file:///f' @"RAW"."TAILRACE"."FILES" AUTO_COMPRESS=FALSE OVERWRITE=TRUE"#
     );
-    assert_eq!(
-        format!("{} {}", seen[2].method, seen[2].uri),
-        "PUT /bucket/f?sig=secret"
-    );
+    assert_eq!(format!("{} {}", seen[2].method, seen[2].uri), "PUT /bucket/f?sig=secret");
     assert_eq!(seen[2].body, DATA);
     assert!(!seen[2].headers.contains_key("authorization"));
 }
@@ -93,16 +84,11 @@ async fn a_failed_upload_names_its_cause_but_no_credential() {
     let (server, mut session) = Server::logged_in().await;
     let denial = b"<Error><Code>ExpiredToken</Code><Token-0>secret</Token-0></Error>";
     server.will([presigned(&server), Answer::With(400, denial.into())]);
-    assert_unavailable(
-        session.put("S", "f", DATA).await,
-        "400 Bad Request (ExpiredToken)",
-    );
+    assert_unavailable(session.put("S", "f", DATA).await, "400 Bad Request (ExpiredToken)");
 
     // The HTTP client rejects this scheme unsent, in an error that holds the whole URL.
     let url = format!("{}/f?sig=secret", server.url.replace("http", "ftp"));
-    server.will([success(
-        json!({"stageInfo": with(gcs(), "presignedUrl", url)}),
-    )]);
+    server.will([success(json!({"stageInfo": with(gcs(), "presignedUrl", url)}))]);
     assert_unavailable(session.put("S", "f", DATA).await, "scheme");
 }
 
@@ -110,36 +96,19 @@ async fn a_failed_upload_names_its_cause_but_no_credential() {
 fn each_cloud_gets_its_address() {
     for (storage, prefix) in [
         (s3(), "bucket.s3.eu-west-1.amazonaws.com/stages/7"),
-        (
-            with(s3(), "region", "cn-north-1"),
-            "bucket.s3.cn-north-1.amazonaws.com.cn/stages/7",
-        ),
-        (
-            with(s3(), "endPoint", "s3-fips.example"),
-            "bucket.s3-fips.example/stages/7",
-        ),
+        (with(s3(), "region", "cn-north-1"), "bucket.s3.cn-north-1.amazonaws.com.cn/stages/7"),
+        (with(s3(), "endPoint", "s3-fips.example"), "bucket.s3-fips.example/stages/7"),
         (azure(), "store.blob.core.usgovcloudapi.net/box/stages/7"),
         (gcs(), "storage.googleapis.com/bucket"),
         (with(gcs(), "endPoint", "gcs.example"), "gcs.example/bucket"),
-        (
-            with(gcs(), "useRegionalUrl", true),
-            "storage.us-east4.rep.googleapis.com/bucket",
-        ),
-        (
-            with(gcs(), "useVirtualUrl", true),
-            "bucket.storage.googleapis.com",
-        ),
+        (with(gcs(), "useRegionalUrl", true), "storage.us-east4.rep.googleapis.com/bucket"),
+        (with(gcs(), "useVirtualUrl", true), "bucket.storage.googleapis.com"),
     ] {
         let request = upload(storage, Value::Null);
         let address = request.url().as_str().split('?').next().unwrap();
         assert_eq!(address, format!("https://{prefix}/a%3Db%20c.parquet"));
         assert_eq!(body(&request), DATA);
-        assert!(
-            !request
-                .headers()
-                .keys()
-                .any(|name| name.as_str().ends_with("matdesc"))
-        );
+        assert!(!request.headers().keys().any(|name| name.as_str().ends_with("matdesc")));
     }
 }
 
@@ -152,14 +121,8 @@ fn credentials_come_from_the_grant_or_not_at_all() {
     assert_eq!(request.headers()["x-amz-security-token"], "secret-token");
     let digest = hex::encode(openssl("dgst -sha256 -binary", &DATA));
     assert_eq!(request.headers()["x-amz-content-sha256"], digest);
-    assert_eq!(
-        upload(azure(), Value::Null).url().query(),
-        Some("sig=secret%3D")
-    );
-    assert_eq!(
-        upload(gcs(), Value::Null).headers()["authorization"],
-        "Bearer secret"
-    );
+    assert_eq!(upload(azure(), Value::Null).url().query(), Some("sig=secret%3D"));
+    assert_eq!(upload(gcs(), Value::Null).headers()["authorization"], "Bearer secret");
 
     for storage in [s3(), azure(), gcs()] {
         let grant = json!({"stageInfo": with(storage, "creds", json!({}))});
@@ -181,40 +144,21 @@ fn openssl_decrypts_what_each_cloud_is_sent() {
             "queryId": "q",
             "smkId": 9_007_199_254_740_993_i64,
         });
-        let request = upload(
-            storage,
-            if bits == 128 {
-                material
-            } else {
-                json!([material])
-            },
-        );
+        let request = upload(storage, if bits == 128 { material } else { json!([material]) });
         let meta = |name| header(request.headers(), &format!("{prefix}-{name}"));
         let [key, iv] = if prefix.contains("amz") {
             [meta("key"), meta("iv")].map(Value::from)
         } else {
             let data: Value = serde_json::from_str(meta("encryptiondata")).unwrap();
-            [
-                &data["WrappedContentKey"]["EncryptedKey"],
-                &data["ContentEncryptionIV"],
-            ]
-            .map(Value::clone)
+            [&data["WrappedContentKey"]["EncryptedKey"], &data["ContentEncryptionIV"]].map(Value::clone)
         }
         .map(|text| BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap());
 
-        let key = openssl(
-            &format!("enc -d -aes-{bits}-ecb -K {}", hex::encode(master)),
-            &key,
-        );
+        let key = openssl(&format!("enc -d -aes-{bits}-ecb -K {}", hex::encode(master)), &key);
         assert_eq!(key.len(), bits / 8);
-        let decrypt = format!(
-            "enc -d -aes-{bits}-cbc -K {} -iv {}",
-            hex::encode(key),
-            hex::encode(iv)
-        );
+        let decrypt = format!("enc -d -aes-{bits}-cbc -K {} -iv {}", hex::encode(key), hex::encode(iv));
         assert_eq!(openssl(&decrypt, body(&request)), DATA);
-        let descriptor =
-            format!(r#"{{"smkId":"9007199254740993","queryId":"q","keySize":"{bits}"}}"#);
+        let descriptor = format!(r#"{{"smkId":"9007199254740993","queryId":"q","keySize":"{bits}"}}"#);
         assert_eq!(meta("matdesc"), descriptor);
     }
 }

@@ -1,0 +1,235 @@
+//! The envelope of a change event, in the field order of [`Layout::value_schema`].
+
+use std::ops::Range;
+
+use super::{
+    Malformed,
+    datum::{self, Reader, write_bytes, write_long},
+    layout::{Field, Layout},
+    write_frame,
+};
+use crate::model::{TableName, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Read,
+    Create,
+    Update,
+    Delete,
+}
+
+impl Op {
+    pub fn letter(self) -> &'static str {
+        match self {
+            Op::Read => "r",
+            Op::Create => "c",
+            Op::Update => "u",
+            Op::Delete => "d",
+        }
+    }
+}
+
+/// One encoded row. It is filled again for each row, so it keeps its buffers.
+#[derive(Default)]
+pub struct Image {
+    bytes: Vec<u8>,
+    spans: Vec<Range<usize>>,
+    scratch: String,
+}
+
+impl Image {
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.spans.clear();
+    }
+
+    /// Adds the next field.
+    pub fn push(&mut self, field: &Field, value: Value<'_>) -> Result<(), Malformed> {
+        let start = self.bytes.len();
+        match (value.is_null(), field.in_key) {
+            (true, true) => return Err(Malformed("a key column is NULL")),
+            (null, false) => write_long((!null).into(), &mut self.bytes),
+            (false, true) => {}
+        }
+        if !value.is_null() {
+            datum::write(field.encoding, value, &mut self.scratch, &mut self.bytes)?;
+        }
+        self.spans.push(start..self.bytes.len());
+        Ok(())
+    }
+
+    /// The index and the size of the largest field.
+    pub fn largest(&self) -> (usize, usize) {
+        self.spans.iter().map(Range::len).enumerate().max_by_key(|(_, size)| *size).unwrap_or_default()
+    }
+
+    /// The encoded key fields. Equal bytes, not SQL equality, make two Kafka keys the same.
+    pub fn key<'a>(&'a self, layout: &'a Layout) -> impl Iterator<Item = &'a [u8]> {
+        layout.key.iter().map(|index| &self.bytes[self.spans[*index].clone()])
+    }
+}
+
+/// What differs from event to event, besides the rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stamp<'a> {
+    pub epoch: i32,
+    pub seq: i64,
+    pub committed_ms: i64,
+    pub commit_lsn: Option<&'a str>,
+    pub published_ms: i64,
+}
+
+pub struct Writer {
+    pub layout: Layout,
+    /// Absent for a table with no key.
+    key_id: Option<u32>,
+    value_id: u32,
+    /// The fields of `source` that never change.
+    origin: Vec<u8>,
+}
+
+impl Writer {
+    pub fn new(
+        layout: Layout,
+        key_id: Option<u32>,
+        value_id: u32,
+        database: &str,
+        table: &TableName,
+        stream: i64,
+    ) -> Self {
+        let mut origin = Vec::new();
+        for name in [database, &table.schema, &table.name] {
+            write_bytes(name.as_bytes(), &mut origin);
+        }
+        write_long(stream, &mut origin);
+        Self { layout, key_id, value_id, origin }
+    }
+
+    pub fn write_key(&self, row: &Image, out: &mut Vec<u8>) {
+        if let Some(id) = self.key_id {
+            write_frame(id, out);
+            row.key(&self.layout).for_each(|field| out.extend_from_slice(field));
+        }
+    }
+
+    pub fn write_value(
+        &self,
+        op: Op,
+        before: Option<&Image>,
+        after: Option<&Image>,
+        stamp: Stamp<'_>,
+        out: &mut Vec<u8>,
+    ) {
+        write_frame(self.value_id, out);
+        for image in [before, after] {
+            write_long(image.is_some().into(), out);
+            out.extend_from_slice(image.map_or(&[], |image| &image.bytes));
+        }
+        out.extend_from_slice(&self.origin);
+        for number in [stamp.epoch.into(), stamp.seq, stamp.committed_ms, stamp.commit_lsn.is_some().into()] {
+            write_long(number, out);
+        }
+        if let Some(lsn) = stamp.commit_lsn {
+            write_bytes(lsn.as_bytes(), out);
+        }
+        write_long(0, out); // change_version is null
+        write_bytes(op.letter().as_bytes(), out);
+        write_long(stamp.published_ms, out);
+        out.push((op == Op::Delete).into());
+    }
+}
+
+/// An event that has been checked from its first byte to its last.
+pub struct Event<'a> {
+    pub op: Op,
+    pub before: Option<Vec<Value<'a>>>,
+    pub after: Option<Vec<Value<'a>>>,
+    pub database: &'a str,
+    pub schema: &'a str,
+    pub table: &'a str,
+    pub stream: i64,
+    pub stamp: Stamp<'a>,
+    pub change_version: Option<i64>,
+}
+
+impl<'a> Event<'a> {
+    pub fn read(layout: &Layout, datum: &'a [u8]) -> Result<Self, Malformed> {
+        let mut reader = Reader(datum);
+        let before = read_row(layout, &mut reader)?;
+        let after = read_row(layout, &mut reader)?;
+        let (database, schema, table) = (reader.text()?, reader.text()?, reader.text()?);
+        let (stream, epoch, seq, committed_ms) = (reader.long()?, reader.int()?, reader.long()?, reader.long()?);
+        let commit_lsn = reader.is_present()?.then(|| reader.text()).transpose()?;
+        let change_version = reader.is_present()?.then(|| reader.long()).transpose()?;
+        let op = match (reader.bytes()?, &before, &after) {
+            (b"r", _, Some(_)) => Op::Read,
+            (b"c", _, Some(_)) => Op::Create,
+            (b"u", _, Some(_)) => Op::Update,
+            (b"d", Some(_), None) => Op::Delete,
+            _ => return Err(Malformed("its op does not fit its rows")),
+        };
+        let stamp = Stamp { epoch, seq, committed_ms, commit_lsn, published_ms: reader.long()? };
+        if reader.boolean()? != (op == Op::Delete) || !reader.0.is_empty() {
+            return Err(Malformed("it does not end as its schema says"));
+        }
+        Ok(Event { op, before, after, database, schema, table, stream, stamp, change_version })
+    }
+
+    /// The row as it is now, or as it was when deleted.
+    pub fn row(&self) -> &[Value<'a>] {
+        self.after.as_ref().or(self.before.as_ref()).expect("every op has a row")
+    }
+}
+
+fn read_row<'a>(layout: &Layout, reader: &mut Reader<'a>) -> Result<Option<Vec<Value<'a>>>, Malformed> {
+    if !reader.is_present()? {
+        return Ok(None);
+    }
+    let mut row = Vec::with_capacity(layout.fields.len());
+    for field in &layout.fields {
+        row.push(if field.in_key || reader.is_present()? { reader.value(field.encoding)? } else { Value::Null });
+    }
+    Ok(Some(row))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Column, Shape, SqlType, types::TimePrecision};
+
+    #[test]
+    fn an_event_reads_back_whole_and_damage_never_panics() {
+        let column = |id, sql_type| Column { id, name: format!("c{id}"), sql_type, nullable: true, captured: true };
+        let columns = vec![column(1, SqlType::Int), column(2, SqlType::NText), column(3, SqlType::DateTime)];
+        let layout = Layout::new(&Shape { object_id: 1, columns, key: vec![1] }, TimePrecision::Exact);
+        let row = [Value::Int(-7), Value::Null, Value::Timestamp { ticks: 30_000, digits: 6 }];
+        let mut image = Image::default();
+        layout.fields.iter().zip(row).for_each(|(field, value)| image.push(field, value).unwrap());
+        let stamp = Stamp { epoch: 2, seq: 9, committed_ms: 5, commit_lsn: Some("a:b"), published_ms: 6 };
+        let mut message = Vec::new();
+        Writer::new(layout.clone(), Some(1), 2, "db", &TableName::new("s", "t"), 77).write_value(
+            Op::Update,
+            Some(&image),
+            Some(&image),
+            stamp,
+            &mut message,
+        );
+        let (id, datum) = crate::avro::read_frame(&message).unwrap();
+
+        let event = Event::read(&layout, datum).unwrap();
+        assert_eq!((id, event.op, event.stream, event.stamp, event.row()), (2, Op::Update, 77, stamp, &row[..]));
+        assert!((0..datum.len()).all(|length| Event::read(&layout, &datum[..length]).is_err()));
+
+        let mut rng = fastrand::Rng::with_seed(9);
+        for _ in 0..20_000 {
+            let mut damaged = datum.to_vec();
+            damaged.splice(
+                rng.usize(..datum.len())..rng.usize(datum.len()..=datum.len()),
+                (0..rng.usize(..40)).map(|_| rng.u8(..)),
+            );
+            if let Ok(event) = Event::read(&layout, &damaged) {
+                assert_eq!(event.row().iter().map(Value::to_string).count(), 3);
+            }
+        }
+    }
+}

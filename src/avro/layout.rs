@@ -1,0 +1,195 @@
+//! The fields of a table's events, and their Avro schemas.
+
+use std::collections::HashSet;
+
+use serde_json::{Value as Json, json};
+
+use crate::model::{
+    Column, FORMAT, Shape, SqlType,
+    types::{Encoding, TimePrecision},
+};
+
+const SOURCE_SCHEMA: &str = include_str!("../../schemas/source.avsc");
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Field {
+    pub column_id: i32,
+    /// The column's real name, which Avro may not allow.
+    pub name: String,
+    pub avro_name: String,
+    pub sql_type: SqlType,
+    pub encoding: Encoding,
+    pub in_key: bool,
+}
+
+/// The plan for encoding or decoding the rows of one schema.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layout {
+    pub fields: Vec<Field>,
+    /// Indexes into `fields`, in key order.
+    pub key: Vec<usize>,
+}
+
+impl Layout {
+    pub fn new(shape: &Shape, precision: TimePrecision) -> Layout {
+        // A name that Avro allows is kept, so it has first claim.
+        let mut taken: HashSet<String> = shape.captured().map(|column| column.name.clone()).collect();
+        let mut field = |column: &Column| {
+            let mut avro_name = avro_name(&column.name);
+            while avro_name != column.name && !taken.insert(avro_name.clone()) {
+                avro_name = format!("{avro_name}_{}", column.id);
+            }
+            // Cut to microseconds, two keys could become one.
+            let in_key = shape.key.contains(&column.id);
+            let encoding = column.sql_type.encoding(if in_key { TimePrecision::Exact } else { precision });
+            Field {
+                column_id: column.id,
+                name: column.name.clone(),
+                avro_name,
+                sql_type: column.sql_type,
+                encoding,
+                in_key,
+            }
+        };
+        let fields: Vec<Field> = shape.captured().map(&mut field).collect();
+        let key = shape.key.iter().filter_map(|id| fields.iter().position(|field| field.column_id == *id)).collect();
+        Layout { fields, key }
+    }
+
+    pub fn key_schema(&self, topic: &str) -> String {
+        let fields: Vec<Json> = self.key.iter().map(|index| self.fields[*index].schema()).collect();
+        json!({"type": "record", "name": "Key", "namespace": namespace(topic), "fields": fields}).to_string()
+    }
+
+    pub fn value_schema(&self, topic: &str) -> String {
+        let fields: Vec<Json> = self.fields.iter().map(Field::schema).collect();
+        let row = json!({"type": "record", "name": "Value", "fields": fields});
+        let source: Json = serde_json::from_str(SOURCE_SCHEMA).expect("the source schema is JSON");
+        let key: Vec<i32> = self.key.iter().map(|index| self.fields[*index].column_id).collect();
+        json!({
+            "type": "record",
+            "name": "Envelope",
+            "namespace": namespace(topic),
+            "fields": [
+                {"name": "before", "type": ["null", row], "default": null},
+                {"name": "after", "type": ["null", "Value"], "default": null},
+                {"name": "source", "type": source},
+                {"name": "op", "type": "string"},
+                {"name": "ts_ms", "type": "long"},
+                {"name": "deleted", "type": "boolean"},
+            ],
+            "tailrace.format": FORMAT,
+            "tailrace.key": key,
+        })
+        .to_string()
+    }
+
+    /// Reads a value schema back. `None` if it is not in our format.
+    pub fn parse(schema: &str) -> Option<Layout> {
+        let schema: Json = serde_json::from_str(schema).ok()?;
+        if schema["tailrace.format"] != FORMAT {
+            return None;
+        }
+        let key_ids: Vec<i32> = serde_json::from_value(schema["tailrace.key"].clone()).ok()?;
+        let field = |json: &Json| {
+            let column_id = json["sqlserver.column_id"].as_i64()?.try_into().ok()?;
+            let sql_type: SqlType = json["sqlserver.type"].as_str()?.parse().ok()?;
+            let in_key = key_ids.contains(&column_id);
+            let declared = if in_key { &json["type"] } else { &json["type"][1] };
+            let mut encodings =
+                [TimePrecision::Exact, TimePrecision::Micros].into_iter().map(|precision| sql_type.encoding(precision));
+            Some(Field {
+                column_id,
+                name: json["sqlserver.name"].as_str()?.to_owned(),
+                avro_name: json["name"].as_str()?.to_owned(),
+                sql_type,
+                encoding: encodings.find(|encoding| avro_type(*encoding) == *declared)?,
+                in_key,
+            })
+        };
+        let fields: Vec<Field> =
+            schema["fields"][0]["type"][1]["fields"].as_array()?.iter().map(field).collect::<Option<_>>()?;
+        let key =
+            key_ids.iter().map(|id| fields.iter().position(|field| field.column_id == *id)).collect::<Option<_>>()?;
+        Some(Layout { fields, key })
+    }
+}
+
+impl Field {
+    fn schema(&self) -> Json {
+        let mut schema = json!({
+            "name": self.avro_name,
+            "type": avro_type(self.encoding),
+            "sqlserver.name": self.name,
+            "sqlserver.type": self.sql_type,
+            "sqlserver.column_id": self.column_id,
+        });
+        // Change rows can hold NULL for a NOT NULL column.
+        if !self.in_key {
+            schema["type"] = json!(["null", schema["type"]]);
+            schema["default"] = Json::Null;
+        }
+        schema
+    }
+}
+
+pub(super) fn avro_type(encoding: Encoding) -> Json {
+    let logical = |base: &str, logical: &str| json!({"type": base, "logicalType": logical});
+    match encoding {
+        Encoding::Boolean => json!("boolean"),
+        Encoding::Int => json!("int"),
+        Encoding::Long => json!("long"),
+        Encoding::Float => json!("float"),
+        Encoding::Double => json!("double"),
+        Encoding::String => json!("string"),
+        Encoding::Bytes => json!("bytes"),
+        Encoding::Decimal(precision, scale) => {
+            json!({"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale})
+        }
+        Encoding::Uuid => logical("string", "uuid"),
+        Encoding::Date => logical("int", "date"),
+        Encoding::TimeMicros => logical("long", "time-micros"),
+        Encoding::LocalTimestampMicros => logical("long", "local-timestamp-micros"),
+        Encoding::TimestampMicros => logical("long", "timestamp-micros"),
+    }
+}
+
+fn avro_name(name: &str) -> String {
+    let legal = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if legal.starts_with(|c: char| c.is_ascii_digit()) { format!("_{legal}") } else { legal }
+}
+
+fn namespace(topic: &str) -> String {
+    topic.split('.').map(avro_name).collect::<Vec<_>>().join(".")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_column_names_give_a_valid_schema_that_reads_back() {
+        let mut rng = fastrand::Rng::with_seed(8);
+        let types = ["int", "money", "datetime2(7)", "nvarchar(max)", "uniqueidentifier", "datetimeoffset(0)"];
+        for _ in 0..300 {
+            let mut names: Vec<String> = (0..12)
+                .map(|_| (0..rng.usize(1..4)).map(|_| rng.choice(['a', '_', '$', '#', '1', 'é']).unwrap()).collect())
+                .collect();
+            names.sort();
+            names.dedup();
+            let columns = (1..).zip(names).map(|(id, name)| Column {
+                id,
+                name,
+                sql_type: rng.choice(types).unwrap().parse().unwrap(),
+                nullable: true,
+                captured: true,
+            });
+            let shape = Shape { object_id: 1, columns: columns.collect(), key: vec![2, 1] };
+            let layout = Layout::new(&shape, rng.choice([TimePrecision::Exact, TimePrecision::Micros]).unwrap());
+            let schema = layout.value_schema("my-shop.1db.dbo.t");
+            apache_avro::Schema::parse_str(&schema).unwrap();
+            apache_avro::Schema::parse_str(&layout.key_schema("a.b")).unwrap();
+            assert_eq!(Layout::parse(&schema), Some(layout));
+        }
+    }
+}

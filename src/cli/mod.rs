@@ -1,0 +1,172 @@
+//! Arguments in, text out.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use rdkafka::Offset;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{
+    config::{self, Needs},
+    kafka::Cluster,
+    model::{Error, Pattern, Result},
+    ops,
+};
+
+/// Keeps Snowflake equal to a live SQL Server database, by way of Kafka.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 done, 1 failed, 2 bad usage or pipeline file, 3 stopped at a schema change."
+)]
+struct Cli {
+    /// The pipeline file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "tailrace.toml")]
+    config: PathBuf,
+    /// Log more, the Kafka client's messages too
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Read SQL Server and publish its changes to Kafka
+    Source(Service),
+    /// Load the topics into Snowflake
+    Sink(Service),
+    /// Be the source and the sink in one process
+    Run(Service),
+    /// Show what the source and the sinks last reported
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a table's events as JSON lines
+    Tail {
+        /// schema.table
+        table: Pattern,
+        /// Where to start
+        #[arg(long, value_enum, default_value_t = From::End)]
+        from: From,
+        /// Exit after the events that are there now
+        #[arg(long)]
+        once: bool,
+    },
+    /// Ask the source to reload one table while the rest run
+    Snapshot {
+        /// schema.table
+        table: Pattern,
+    },
+    /// See and settle the schema changes that hold a table
+    #[command(subcommand)]
+    Ddl(Ddl),
+}
+
+#[derive(Args)]
+struct Service {
+    /// Catch up with all that is there now, then exit
+    #[arg(long)]
+    once: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum From {
+    Beginning,
+    End,
+}
+
+#[derive(Subcommand)]
+enum Ddl {
+    /// Show each waiting change, with the SQL that settles it
+    List,
+    /// Alter the target to follow the table's first waiting change
+    Apply {
+        /// schema.table
+        table: Pattern,
+    },
+    /// Go past the table's first waiting change, and leave the target as it is
+    Skip {
+        /// schema.table
+        table: Pattern,
+    },
+}
+
+/// Returns the exit code.
+pub async fn main() -> u8 {
+    let cli = Cli::parse();
+    // Only our own events: libraries log tokens and rows.
+    let ours = Targets::new().with_target("tailrace", if cli.verbose { Level::DEBUG } else { Level::INFO });
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(|| ops::LogWriter);
+    tracing_subscriber::registry().with(lines).with(ours).init();
+    match execute(cli).await {
+        Ok(result) => {
+            // A closed pipe is the reader's choice.
+            let _ = result.map(|text| writeln!(io::stdout(), "{text}"));
+            0
+        }
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error}");
+            error.exit_code()
+        }
+    }
+}
+
+async fn execute(cli: Cli) -> Result<Option<String>> {
+    let needs = Needs {
+        source: matches!(cli.command, Command::Source(_) | Command::Run(_)),
+        sink: matches!(cli.command, Command::Sink(_) | Command::Run(_) | Command::Ddl(_)),
+    };
+    let pipeline = Arc::new(config::load(&cli.config, needs)?);
+    Ok(Some(match cli.command {
+        Command::Source(service) | Command::Sink(service) | Command::Run(service) => {
+            return ops::serve::serve(pipeline, needs, service.once, on_signal()?).await.map(|()| None);
+        }
+        Command::Tail { table, from, once } => {
+            let from = if matches!(from, From::Beginning) { Offset::Beginning } else { Offset::End };
+            return ops::tail::tail(&pipeline, &table, from, once, on_signal()?, io::stdout()).await.map(|()| None);
+        }
+        Command::Status { json } => {
+            let services = ops::status::read(&Cluster::new(&pipeline)?).await?;
+            if json { serde_json::json!({"services": services}).to_string() } else { ops::status::describe(&services) }
+        }
+        Command::Snapshot { table } => ops::request_snapshot(&Cluster::new(&pipeline)?, &table).await?,
+        Command::Ddl(Ddl::List) => ops::ddl::list(&pipeline).await?,
+        Command::Ddl(Ddl::Apply { table }) => ops::ddl::settle(&pipeline, &table, true).await?,
+        Command::Ddl(Ddl::Skip { table }) => ops::ddl::settle(&pipeline, &table, false).await?,
+    }))
+}
+
+/// Cancelled by SIGTERM or Ctrl-C. A second signal ends the process at once, which loses nothing.
+fn on_signal() -> Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(Error::process)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::process)?;
+    let mut next = async move || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let shutdown = CancellationToken::new();
+    let signalled = shutdown.clone();
+    tokio::spawn(async move {
+        next().await;
+        tracing::info!("finishing the batch in hand");
+        signalled.cancel();
+        next().await;
+        std::process::exit(1);
+    });
+    Ok(shutdown)
+}

@@ -1,0 +1,167 @@
+//! Reading the pipeline file: substitutions, and errors that point at a line.
+
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use super::Pipeline;
+use crate::model::{Error, Result, error::did_you_mean};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// The sections that a command connects with. The others may name secrets that this machine lacks.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub source: bool,
+    pub sink: bool,
+}
+
+struct File<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
+    let unreadable = |cause: std::io::Error| {
+        let remedy = match cause.kind() {
+            std::io::ErrorKind::InvalidData => "Save it as UTF-8",
+            _ => "Name the pipeline file with -c FILE",
+        };
+        Error::usage(format!("cannot read {}: {cause}. {remedy}", path.display()))
+    };
+    if path.metadata().map_err(unreadable)?.len() > MAX_FILE_BYTES {
+        return Err(Error::usage(format!("{} is larger than 16 MiB, the limit for a pipeline file", path.display())));
+    }
+    let text = std::fs::read_to_string(path).map_err(unreadable)?;
+    File { path, text: text.trim_start_matches('\u{feff}') }.parse(needs)
+}
+
+impl File<'_> {
+    fn parse(&self, needs: Needs) -> Result<Pipeline> {
+        let explain = |error: toml::de::Error| self.mistake(error.span(), &with_advice(error.message()));
+        let mut root = DeTable::parse(self.text).map_err(explain)?;
+        for (key, value) in root.get_mut().iter_mut() {
+            let needed = match key.get_ref().as_ref() {
+                "source" => needs.source,
+                "sink" => needs.sink,
+                _ => true,
+            };
+            self.substitute_all(value, needed)?;
+        }
+        let mut pipeline = Pipeline::deserialize(toml::de::Deserializer::from(root)).map_err(explain)?;
+
+        let source_ca = pipeline.source.as_mut().and_then(|source| source.ca_file.as_mut());
+        let key = pipeline.sink.as_mut().and_then(|sink| sink.snowflake.private_key_file.as_mut());
+        for path in [source_ca, key, pipeline.registry.ca_file.as_mut()].into_iter().flatten() {
+            *path = self.beside(path);
+        }
+        if needs.source && pipeline.source.is_some() && pipeline.tables.is_empty() {
+            return Err(self
+                .mistake(None, "no table is named. Add [[tables]] with a name such as \"dbo.Orders\" or \"Sales.*\""));
+        }
+        Ok(pipeline)
+    }
+
+    /// Paths are relative to the pipeline file, so it works from any directory.
+    fn beside(&self, path: &Path) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    fn substitute_all(&self, value: &mut Spanned<DeValue<'_>>, needed: bool) -> Result<()> {
+        let span = value.span();
+        match value.get_mut() {
+            DeValue::String(text) => match self.substitute(text) {
+                Ok(replaced) => *text = replaced.into(),
+                Err(problem) if needed => return Err(self.mistake(Some(span), &problem)),
+                // Stands in for whatever the missing value is: a host, a port, a name or a secret.
+                Err(_) => *text = if self.key_at(span.start) == "url" { "http://unset" } else { "1" }.into(),
+            },
+            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.substitute_all(item, needed))?,
+            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, item)| self.substitute_all(item, needed))?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn substitute(&self, text: &str) -> Result<String, String> {
+        let mut replaced = String::new();
+        let mut rest = text;
+        while let Some((before, opened)) = rest.split_once("${") {
+            replaced += before;
+            rest = opened;
+            if before.ends_with('$') {
+                replaced.push('{');
+                continue;
+            }
+            let (name, after) =
+                opened.split_once('}').ok_or("`${` is never closed. For the two characters themselves, write `$${`")?;
+            replaced += &match name.strip_prefix("file:") {
+                Some(path) => std::fs::read_to_string(self.beside(Path::new(path)))
+                    .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+                    .map_err(|cause| format!("cannot read {path}: {cause}"))?,
+                None => std::env::var(name).map_err(|_| format!("the environment variable {name} is not set"))?,
+            };
+            rest = after;
+        }
+        Ok(replaced + rest)
+    }
+
+    fn line_start(&self, at: usize) -> usize {
+        self.text[..at].rfind('\n').map_or(0, |newline| newline + 1)
+    }
+
+    /// The key or the section header that starts the line.
+    fn key_at(&self, at: usize) -> &str {
+        let line = self.text[self.line_start(at)..].trim_start_matches([' ', '\t']);
+        let end = line.find(|c: char| !(c.is_alphanumeric() || "_-.[]\"".contains(c))).unwrap_or(line.len());
+        // Anything else at the start of a line may be a stray piece of a secret.
+        let is_key = line[end..].trim_start_matches([' ', '\t']).starts_with(['=', ':']);
+        if is_key || line.starts_with('[') { &line[..end] } else { "" }
+    }
+
+    /// Names the line and the key, never the value: it may be a secret.
+    fn mistake(&self, span: Option<Range<usize>>, problem: &str) -> Error {
+        let path = self.path.display();
+        let Some(span) = span.filter(|span| span.end > 0) else {
+            return Error::usage(format!("{path}: {problem}"));
+        };
+        let at = self.text.floor_char_boundary(span.start);
+        let line = self.text[..at].matches('\n').count() + 1;
+        match self.key_at(at) {
+            "" => Error::usage(format!("{path}, line {line}: {problem}")),
+            key => Error::usage(format!("{path}, line {line}, at `{key}`: {problem}")),
+        }
+    }
+}
+
+/// Rewords the parser's messages in the file's own terms, and adds the likely fix.
+fn with_advice(message: &str) -> String {
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((typed, known)) if message.starts_with("unknown field") => {
+            format!("unknown key `{typed}`.{} The keys here are: {}", did_you_mean(typed, known), known.join(", "))
+        }
+        Some((typed, known)) if message.starts_with("unknown variant") => {
+            format!(
+                "`{typed}` is not a choice in this release.{} The choices are: {}",
+                did_you_mean(typed, known),
+                known.join(", ")
+            )
+        }
+        Some((key, _)) if message.starts_with("missing field") => format!("`{key}` is missing. Add it"),
+        _ if message.contains("escape") || message.contains("unicode value") => {
+            format!("{message}. Put text that holds a backslash in 'single quotes'")
+        }
+        _ if message.contains("map, expected a sequence") => {
+            "a list of tables takes double brackets: [[tables]]".to_owned()
+        }
+        _ => message.to_owned(),
+    }
+}

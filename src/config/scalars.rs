@@ -1,0 +1,206 @@
+//! Single values of the pipeline file. Each is checked as it is read, so its error has a line.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use serde::{Deserialize, Deserializer, de::Error};
+use toml::Value;
+
+use crate::model::rules::Rule;
+
+/// Kafka settings that delivery rests on, or that have a key of their own.
+const RESERVED_PROPERTIES: [&str; 20] = [
+    "acks",
+    "request.required.acks",
+    "enable.idempotence",
+    "transactional.id",
+    "isolation.level",
+    "enable.auto.commit",
+    "auto.commit.enable",
+    "enable.auto.offset.store",
+    "auto.offset.reset",
+    "group.id",
+    "retries",
+    "message.send.max.retries",
+    "max.in.flight",
+    "max.in.flight.requests.per.connection",
+    "allow.auto.create.topics",
+    "delivery.report.only.error",
+    "enable.partition.eof",
+    "message.max.bytes",
+    "bootstrap.servers",
+    "metadata.broker.list",
+];
+
+/// Text that must reach no log.
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        // Serde's own message would repeat the value.
+        String::deserialize(input).map(Secret).map_err(|_| D::Error::custom("expected text in quotes"))
+    }
+}
+
+/// Reads text and hands it to a check.
+fn checked<'de, D: Deserializer<'de>, T>(
+    input: D,
+    check: impl FnOnce(&str) -> Result<T, String>,
+) -> Result<T, D::Error> {
+    let text = match Value::deserialize(input)? {
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    check(text.trim()).map_err(D::Error::custom)
+}
+
+pub fn name<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    checked(input, |name| {
+        let legal =
+            (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        legal
+            .then(|| name.to_owned())
+            .ok_or("a name goes into Kafka's names, so use 1 to 64 letters, digits, `_` and `-`".into())
+    })
+}
+
+pub fn host<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    checked(input, |host| {
+        match host.is_empty() || host.contains([',', '\\', '/', ' ']) || host.matches(':').count() == 1 {
+            true => Err("give the host name alone, and the port as `port`".into()),
+            false => Ok(host.to_owned()),
+        }
+    })
+}
+
+/// Text is accepted too, since that is what `${VAR}` gives.
+pub fn port<'de, D: Deserializer<'de>>(input: D) -> Result<u16, D::Error> {
+    within::<D, 1, 65_535>(input).map(|port| port as u16)
+}
+
+pub fn within<'de, D: Deserializer<'de>, const LOW: u32, const HIGH: u32>(input: D) -> Result<u32, D::Error> {
+    checked(input, |text| {
+        text.parse()
+            .ok()
+            .filter(|number| (LOW..=HIGH).contains(number))
+            .ok_or(format!("expected a whole number from {LOW} to {HIGH}"))
+    })
+}
+
+pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    checked(input, |text| {
+        text.parse().ok().filter(|rate| *rate >= 0.001).map(Some).ok_or("expected a number of 0.001 or more".into())
+    })
+}
+
+fn span(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    humantime::parse_duration(text).ok().filter(|span| !span.is_zero() && *span < CENTURY).ok_or_else(|| {
+        format!(
+            "`{text}` is not a length of time. Write one with its unit, such as \"500ms\", \"60s\", \"5m\" or \"7d\""
+        )
+    })
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    checked(input, span)
+}
+
+pub fn optional_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Duration>, D::Error> {
+    duration(input).map(Some)
+}
+
+/// Kafka's `retention.ms`.
+pub fn retention<'de, D: Deserializer<'de>>(input: D) -> Result<Option<i64>, D::Error> {
+    checked(input, |text| match text {
+        "forever" | "-1" => Ok(Some(-1)),
+        _ => span(text).map(|span| Some(span.as_millis() as i64)),
+    })
+}
+
+pub fn url<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    checked(input, |text| match reqwest::Url::parse(text) {
+        _ if text.contains('@') => {
+            Err("keep the user and password out of the URL, which is logged. They have keys of their own".into())
+        }
+        Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(text.trim_end_matches('/').to_owned()),
+        _ => Err("expected a URL that starts with http:// or https://".into()),
+    })
+}
+
+pub fn optional_url<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    url(input).map(Some)
+}
+
+/// A list of texts, or one text for a list of one.
+pub fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let items = match Value::deserialize(input)? {
+        Value::Array(items) => items,
+        one => vec![one],
+    };
+    let text = |item: &Value| {
+        item.as_str().map(str::to_owned).ok_or_else(|| D::Error::custom("expected text in quotes, or a list of them"))
+    };
+    items.iter().map(text).collect()
+}
+
+pub fn optional_texts<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
+    texts(input).map(Some)
+}
+
+pub fn brokers<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    let brokers = texts(input)?.join(",");
+    match brokers.trim() {
+        "" => Err(D::Error::custom("name at least one broker, as host:port")),
+        brokers => Ok(brokers.to_owned()),
+    }
+}
+
+pub fn rules<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rule>, D::Error> {
+    texts(input)?.iter().map(|rule| rule.parse().map_err(D::Error::custom)).collect()
+}
+
+pub fn source_rules<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rule>, D::Error> {
+    let rules = rules(input)?;
+    if rules.iter().any(Rule::needs_target) {
+        return Err(D::Error::custom(
+            "APPLY and IGNORE act on a target, so they belong under [sink]. The source takes LOG, REPORT, STOP and SUSPEND",
+        ));
+    }
+    Ok(rules)
+}
+
+/// Unquoted, `sasl.mechanism` is a nested table to TOML; both spellings name the same setting.
+pub fn properties<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, Secret>, D::Error> {
+    let mut pending: Vec<(String, Value)> = toml::Table::deserialize(input)?.into_iter().collect();
+    let mut properties = BTreeMap::new();
+    while let Some((key, value)) = pending.pop() {
+        let text = match value {
+            Value::Table(nested) => {
+                pending.extend(nested.into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value)));
+                continue;
+            }
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        if RESERVED_PROPERTIES.contains(&key.strip_prefix("topic.").unwrap_or(&key)) {
+            return Err(D::Error::custom(format!(
+                "Tailrace sets `{key}` itself, because exactly-once delivery rests on it. Remove it"
+            )));
+        }
+        properties.insert(key, Secret(text));
+    }
+    Ok(properties)
+}

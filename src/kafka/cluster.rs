@@ -1,0 +1,280 @@
+//! Client settings, and the questions that need no consumer of their own.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    ClientConfig, ClientContext, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    error::{KafkaError, RDKafkaErrorCode},
+    producer::{FutureProducer, FutureRecord},
+};
+use tokio::sync::{OnceCell, Semaphore};
+use tracing::debug;
+
+use super::topics::{Topic, Topics};
+use crate::{
+    config::{self, Pipeline},
+    model::{Error, Kind, Result},
+    service::blocking,
+};
+
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+const QUESTIONS_AT_ONCE: usize = 8;
+
+/// Keeps librdkafka's last complaint, which says why a call timed out.
+#[derive(Clone, Default)]
+pub struct Logger(Arc<Mutex<Option<(Instant, String)>>>);
+
+impl ClientContext for Logger {
+    fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
+        debug!("Kafka client: {facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        debug!("Kafka client: {error}: {reason}");
+        if !matches!(
+            error.rdkafka_error_code(),
+            Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)
+        ) {
+            *self.0.lock().expect("no panic while logging") = Some((Instant::now(), reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Logger {}
+
+pub struct Record {
+    pub topic: String,
+    pub key: String,
+    pub value: Vec<u8>,
+}
+
+pub struct Cluster {
+    pub config: config::Kafka,
+    pub topics: Topics,
+    pub logger: Logger,
+    inspector: Arc<BaseConsumer<Logger>>,
+    questions: Semaphore,
+    admin: OnceCell<AdminClient<Logger>>,
+    sender: OnceCell<FutureProducer<Logger>>,
+}
+
+impl Cluster {
+    pub fn new(pipeline: &Pipeline) -> Result<Arc<Cluster>> {
+        let (config, topics, logger) = (pipeline.kafka.clone(), Topics::new(&pipeline.name), Logger::default());
+        let group = topics.reader_group();
+        let inspector =
+            create(&config, &[], &[("group.id", &group), ("isolation.level", "read_uncommitted")], logger.clone())?;
+        let (admin, sender, questions) = (OnceCell::new(), OnceCell::new(), Semaphore::new(QUESTIONS_AT_ONCE));
+        Ok(Arc::new(Cluster { config, topics, logger, inspector: Arc::new(inspector), questions, admin, sender }))
+    }
+
+    /// `[kafka.properties]` may change the `tuning`, but not what is `fixed`.
+    pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        tuning: &[(&str, &str)],
+        fixed: &[(&str, &str)],
+        context: C,
+    ) -> Result<T> {
+        create(&self.config, tuning, fixed, context)
+    }
+
+    /// Sees only committed records, and never picks an offset by itself.
+    pub fn consumer(&self, group: &str, report_ends: bool) -> Result<BaseConsumer<Logger>> {
+        let tuning = [
+            ("fetch.wait.max.ms", "100"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.max.bytes", "2097152"),
+            ("queued.max.messages.kbytes", "16384"),
+            ("queued.min.messages", "50000"),
+        ];
+        let fixed = [
+            ("group.id", group),
+            ("isolation.level", "read_committed"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("auto.offset.reset", "error"),
+            ("check.crcs", "true"),
+            ("enable.partition.eof", if report_ends { "true" } else { "false" }),
+        ];
+        self.client(&tuning, &fixed, self.logger.clone())
+    }
+
+    pub fn failure(&self, doing: &str, error: &KafkaError) -> Error {
+        use RDKafkaErrorCode::*;
+        let kind = match error.rdkafka_error_code() {
+            Some(
+                TopicAuthorizationFailed
+                | InvalidReplicationFactor
+                | InvalidPartitions
+                | InvalidConfig
+                | InvalidTopic
+                | PolicyViolation,
+            ) => Kind::Table,
+            Some(
+                ClusterAuthorizationFailed
+                | TransactionalIdAuthorizationFailed
+                | SaslAuthenticationFailed
+                | Authentication,
+            ) => Kind::Process,
+            _ => Kind::Retry,
+        };
+        let complaint = self.logger.0.lock().expect("no panic while logging").clone();
+        let complaint = complaint.filter(|(at, _)| at.elapsed() < Duration::from_secs(60));
+        let complaint = complaint.map(|(_, reason)| format!(" ({reason})")).unwrap_or_default();
+        Error::new(kind, format!("Kafka at {}: cannot {doing}: {error}{complaint}", self.config.brokers))
+    }
+
+    async fn inspect<T: Send + 'static>(
+        &self,
+        doing: &str,
+        question: impl FnOnce(&BaseConsumer<Logger>) -> Result<T, KafkaError> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.questions.acquire().await;
+        let inspector = self.inspector.clone();
+        let answer = blocking(move || {
+            let answer = question(&inspector);
+            // Polling is what delivers the client's complaints to the logger.
+            let patience = if answer.is_ok() { Duration::ZERO } else { Duration::from_millis(20) };
+            while inspector.poll(patience).is_some() {}
+            answer
+        });
+        answer.await.map_err(|error| self.failure(doing, &error))
+    }
+
+    /// `None` only when the broker says that there is no such topic.
+    pub async fn partition_count(&self, topic: &str) -> Result<Option<usize>> {
+        let name = topic.to_owned();
+        self.inspect(&format!("look up the topic {topic}"), move |inspector| {
+            let metadata = inspector.fetch_metadata(Some(&name), TIMEOUT)?;
+            let topic = metadata.topics().first().ok_or(KafkaError::MetadataFetch(RDKafkaErrorCode::BadMessage))?;
+            match topic.error().map(RDKafkaErrorCode::from) {
+                None => Ok(Some(topic.partitions().len())),
+                Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+                Some(code) => Err(KafkaError::MetadataFetch(code)),
+            }
+        })
+        .await
+    }
+
+    /// Each partition's first offset, for [`Offset::Beginning`], or its end with open transactions
+    /// included, for [`Offset::End`].
+    pub async fn offsets(&self, topic: &str, partitions: usize, which: Offset) -> Result<Vec<i64>> {
+        let name = topic.to_owned();
+        self.inspect(&format!("read the offsets of {topic}"), move |inspector| {
+            let deadline = Instant::now() + TIMEOUT;
+            loop {
+                match list_offsets(inspector, &name, partitions, which) {
+                    // A topic that was just made has no leaders yet.
+                    Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
+                    answer => return answer,
+                }
+            }
+        })
+        .await
+    }
+
+    /// Makes the topic if it is missing, and returns its partition count. `None` means that the
+    /// broker refuses the name, as it does one that differs from another only in `.` and `_`.
+    pub async fn try_ensure(&self, topic: &Topic) -> Result<Option<usize>> {
+        if let Some(count) = self.partition_count(&topic.name).await? {
+            return Ok(Some(count));
+        }
+        let admin = self.admin.get_or_try_init(async || self.client(&[], &[], self.logger.clone())).await?;
+        let replicas =
+            topic.replication_factor.or(self.config.replication_factor).map_or(-1, |factor| factor.get().into());
+        let mut new = NewTopic::new(&topic.name, topic.partitions.into(), TopicReplication::Fixed(replicas));
+        new.config = topic.settings.iter().map(|(key, value)| (*key, value.as_str())).collect();
+        let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
+        let failed = |error| self.failure(&format!("create the topic {}", topic.name), &error);
+        match admin.create_topics([&new], &options).await.map_err(failed)?.pop() {
+            Some(Err((_, RDKafkaErrorCode::InvalidTopic))) => return Ok(None),
+            Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
+                return Err(failed(KafkaError::AdminOp(code)));
+            }
+            _ => {}
+        }
+        let deadline = Instant::now() + TIMEOUT;
+        while Instant::now() < deadline {
+            if let Some(count) = self.partition_count(&topic.name).await? {
+                return Ok(Some(count));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Err(failed(KafkaError::AdminOp(RDKafkaErrorCode::RequestTimedOut)))
+    }
+
+    pub async fn ensure(&self, topic: &Topic) -> Result<usize> {
+        self.try_ensure(topic)
+            .await?
+            .ok_or_else(|| Error::table(format!("Kafka refuses the topic name {}", topic.name)))
+    }
+
+    /// Writes records outside any transaction, and waits until the broker has them all.
+    pub async fn send(&self, records: &[Record]) -> Result<()> {
+        let size = super::topics::max_batch_bytes(&self.config).to_string();
+        let fixed = [("enable.idempotence", "true"), ("message.max.bytes", &size), ("message.timeout.ms", "15000")];
+        let sender = self.sender.get_or_try_init(async || self.client(&[], &fixed, self.logger.clone())).await?;
+        let deliveries = records.iter().map(async |record| {
+            let message = FutureRecord::to(&record.topic).partition(0).key(&record.key).payload(&record.value);
+            let delivered = sender.send(message, TIMEOUT).await;
+            delivered.map_err(|(error, _)| self.failure(&format!("write to {}", record.topic), &error))
+        });
+        futures_util::future::try_join_all(deliveries.collect::<Vec<_>>()).await.map(drop)
+    }
+}
+
+pub(super) fn list_offsets(
+    consumer: &BaseConsumer<Logger>,
+    topic: &str,
+    partitions: usize,
+    which: Offset,
+) -> Result<Vec<i64>, KafkaError> {
+    let mut wanted = TopicPartitionList::new();
+    for partition in 0..partitions {
+        wanted.add_partition_offset(topic, partition as i32, which)?;
+    }
+    let found = consumer.offsets_for_times(wanted, TIMEOUT)?;
+    let offset =
+        |entry: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| match (entry.error()?, entry.offset()) {
+            ((), Offset::Offset(offset)) => Ok(offset),
+            _ => Err(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable)),
+        };
+    found.elements().iter().map(offset).collect()
+}
+
+fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    config: &config::Kafka,
+    tuning: &[(&str, &str)],
+    fixed: &[(&str, &str)],
+    context: C,
+) -> Result<T> {
+    let common = [
+        ("client.id", "tailrace"),
+        ("socket.keepalive.enable", "true"),
+        ("socket.nagle.disable", "true"),
+        ("reconnect.backoff.max.ms", "1000"),
+        ("retry.backoff.ms", "20"),
+        ("enable.metrics.push", "false"),
+    ];
+    let properties = config.properties.iter().map(|(key, value)| (key.as_str(), value.expose()));
+    let always = [("bootstrap.servers", config.brokers.as_str()), ("allow.auto.create.topics", "false")];
+    let mut settings = ClientConfig::new();
+    for (key, value) in
+        common.into_iter().chain(tuning.iter().copied()).chain(properties).chain(always).chain(fixed.iter().copied())
+    {
+        settings.set(key, value);
+    }
+    settings.create_with_context(context).map_err(|error| {
+        Error::usage(match error {
+            // The error's own text would add the value, which may be a secret.
+            KafkaError::ClientConfig(_, problem, key, _) => format!("[kafka.properties] `{key}`: {problem}"),
+            other => format!("[kafka.properties]: {other}"),
+        })
+    })
+}

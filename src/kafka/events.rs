@@ -1,0 +1,78 @@
+//! Encoded events on their way to one topic, and the partition that each goes to.
+
+/// All in one buffer, so an event costs no allocation.
+#[derive(Default)]
+pub struct Events {
+    bytes: Vec<u8>,
+    records: Vec<Placed>,
+}
+
+struct Placed {
+    partition: i32,
+    key_end: usize,
+    value_end: usize,
+}
+
+impl Events {
+    /// Adds one event, and returns its size. One with no key goes to partition 0, which keeps a
+    /// keyless table in order.
+    pub fn push(
+        &mut self,
+        partitions: usize,
+        key: impl FnOnce(&mut Vec<u8>),
+        value: impl FnOnce(&mut Vec<u8>),
+    ) -> usize {
+        let start = self.bytes.len();
+        key(&mut self.bytes);
+        let key_end = self.bytes.len();
+        let hash = if key_end == start { 0 } else { murmur2(&self.bytes[start..]) & 0x7fff_ffff };
+        value(&mut self.bytes);
+        self.records.push(Placed {
+            partition: (hash as usize % partitions) as i32,
+            key_end,
+            value_end: self.bytes.len(),
+        });
+        self.bytes.len() - start
+    }
+
+    /// Takes back every event after the first `count`.
+    pub fn truncate(&mut self, count: usize) {
+        self.records.truncate(count);
+        self.bytes.truncate(self.records.last().map_or(0, |record| record.value_end));
+    }
+
+    pub fn count(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Each event's partition, key and value.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (i32, Option<&[u8]>, &[u8])> {
+        self.records.iter().scan(0, |start, record| {
+            let key = &self.bytes[std::mem::replace(start, record.value_end)..record.key_end];
+            Some((
+                record.partition,
+                Some(key).filter(|key| !key.is_empty()),
+                &self.bytes[record.key_end..record.value_end],
+            ))
+        })
+    }
+}
+
+/// The hash of Java's default partitioner, so that our topics join with those of other producers.
+fn murmur2(key: &[u8]) -> u32 {
+    const M: u32 = 0x5bd1_e995;
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
+        let mixed = u32::from_le_bytes(*word).wrapping_mul(M);
+        hash.wrapping_mul(M) ^ (mixed ^ (mixed >> 24)).wrapping_mul(M)
+    });
+    if !tail.is_empty() {
+        hash = (hash ^ tail.iter().rev().fold(0, |word, byte| word << 8 | u32::from(*byte))).wrapping_mul(M);
+    }
+    hash = (hash ^ (hash >> 13)).wrapping_mul(M);
+    hash ^ (hash >> 15)
+}

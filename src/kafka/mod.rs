@@ -1,0 +1,11 @@
+//! Topics, the transactional publisher, and readers of the pipeline's own topics.
+
+pub mod checkpoints;
+mod cluster;
+pub mod events;
+pub mod journal;
+pub mod publisher;
+pub mod reader;
+pub mod topics;
+
+pub use cluster::{Cluster, Logger, Record};

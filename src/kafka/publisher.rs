@@ -1,0 +1,365 @@
+//! Commits batches together with their checkpoints, in Kafka transactions.
+//!
+//! A delayed commit or abort can end a producer's *later* transaction, since librdkafka does not
+//! yet take a new epoch for each one. Two rules make that harmless: a checkpoint is sent only
+//! after every event before it is acknowledged, and no producer outlives its first failure.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard, mpsc},
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    ClientContext, Message,
+    config::RDKafkaLogLevel,
+    error::{KafkaError, RDKafkaErrorCode},
+    producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext},
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use super::{Cluster, Logger, checkpoints::OWNER_KEY, events::Events, topics::max_batch_bytes};
+use crate::{
+    avro, metrics,
+    model::{Error, Result, TableName, checkpoint::Checkpoint, control::ControlEvent},
+    service::{Board, blocking, crash_point},
+};
+
+const QUEUE_BYTES: usize = 8 << 20;
+/// A transaction waits this long for more tables to join it, and stays open no longer than that.
+const GATHER: Duration = Duration::from_millis(5);
+const LONGEST_TRANSACTION: Duration = Duration::from_millis(500);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// The delivery tag of a record that is not a change event.
+const UNTRACKED: usize = usize::MAX;
+
+/// Events, then control events, and the checkpoint that they reach. Their `ends` are filled here.
+pub struct Batch {
+    pub events: Events,
+    pub control: Vec<ControlEvent>,
+    pub checkpoint: Checkpoint,
+}
+
+enum Request {
+    Publish(Box<Batch>, OwnedSemaphorePermit),
+    Confirm(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Publisher {
+    requests: mpsc::Sender<Request>,
+    room: Arc<Semaphore>,
+}
+
+pub type Outcome = oneshot::Receiver<Result<(), Failure>>;
+
+/// Why the publisher ended.
+pub struct Failure {
+    pub error: Error,
+    /// A table that the broker will go on refusing, so that trying it again would hold up the rest.
+    pub refused: Option<TableName>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Failure { error, refused: None }
+    }
+}
+
+impl Publisher {
+    pub async fn publish(&self, batch: Batch) -> Result<()> {
+        let size = batch.events.size().clamp(4096, QUEUE_BYTES) as u32;
+        let room = self.room.clone().acquire_many_owned(size).await.map_err(ended)?;
+        self.requests.send(Request::Publish(Box::new(batch), room)).map_err(ended)
+    }
+
+    /// Waits until everything published so far is committed.
+    pub async fn confirm(&self) -> Result<()> {
+        let (sender, committed) = oneshot::channel();
+        self.requests.send(Request::Confirm(sender)).map_err(ended)?;
+        committed.await.map_err(ended)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.room.is_closed()
+    }
+}
+
+fn ended<E>(_: E) -> Error {
+    Error::retry("the Kafka producer has failed")
+}
+
+struct Stream {
+    table: TableName,
+    id: i64,
+    ends: Vec<i64>,
+    in_flight: usize,
+}
+
+#[derive(Default)]
+struct Acknowledged {
+    streams: Vec<Stream>,
+    failure: Option<(usize, KafkaError)>,
+}
+
+struct Deliveries {
+    logger: Logger,
+    acknowledged: Mutex<Acknowledged>,
+}
+
+impl Deliveries {
+    fn acknowledged(&self) -> MutexGuard<'_, Acknowledged> {
+        self.acknowledged.lock().expect("no panic while acknowledgements are locked")
+    }
+}
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.logger.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.logger.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, tag: usize) {
+        let mut acknowledged = self.acknowledged();
+        let failure = match result {
+            Err((error, _)) => error.clone(),
+            Ok(_) if tag == UNTRACKED => return,
+            Ok(message) => {
+                let stream = &mut acknowledged.streams[tag];
+                let end = &mut stream.ends[message.partition() as usize];
+                if message.offset() >= *end {
+                    *end = message.offset() + 1;
+                    stream.in_flight -= 1;
+                    return;
+                }
+                // The offset is unknown, or the topic has been made again. Recovery finds out which.
+                KafkaError::MessageProduction(RDKafkaErrorCode::OffsetOutOfRange)
+            }
+        };
+        acknowledged.failure.get_or_insert((tag, failure));
+    }
+}
+
+/// A producer that has fenced every earlier one.
+pub struct Transactions {
+    cluster: Arc<Cluster>,
+    producer: BaseProducer<Deliveries>,
+    tags: HashMap<TableName, usize>,
+}
+
+impl Transactions {
+    /// Ends whatever transaction an earlier source left open, and records `owner` as the writer.
+    pub async fn fence(cluster: &Arc<Cluster>, owner: &str) -> Result<Transactions> {
+        let largest = max_batch_bytes(&cluster.config);
+        let (id, size, queue) = (cluster.topics.transactional_id(), largest.to_string(), (largest / 1024).to_string());
+        let tuning = [
+            ("compression.type", "lz4"),
+            ("linger.ms", "5"),
+            ("queue.buffering.max.kbytes", &queue),
+            ("queue.buffering.max.messages", "50000"),
+            ("transaction.timeout.ms", "60000"),
+        ];
+        let deliveries = Deliveries { logger: cluster.logger.clone(), acknowledged: Mutex::default() };
+        let producer =
+            cluster.client(&tuning, &[("transactional.id", &id), ("message.max.bytes", &size)], deliveries)?;
+        let (transactions, owner) =
+            (Transactions { cluster: cluster.clone(), producer, tags: HashMap::new() }, owner.to_owned());
+        blocking(move || {
+            let claim = || {
+                transactions.check("start transactions", transactions.producer.init_transactions(CALL_TIMEOUT))?;
+                transactions.begin()?;
+                transactions.send(
+                    &transactions.cluster.topics.checkpoints().name,
+                    0,
+                    Some(OWNER_KEY.as_bytes()),
+                    owner.as_bytes(),
+                    UNTRACKED,
+                )?;
+                transactions.commit()
+            };
+            claim().map_err(|failure| failure.error)?;
+            Ok(transactions)
+        })
+        .await
+    }
+
+    /// Publishes until every [`Publisher`] is dropped, or until the first failure.
+    pub fn spawn(mut self, control_schema: u32, board: Arc<Board>) -> (Publisher, Outcome) {
+        let (requests, inbox) = mpsc::channel();
+        let (report, outcome) = oneshot::channel();
+        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        let publisher = Publisher { requests, room: room.clone() };
+        std::thread::spawn(move || {
+            let result = inbox.iter().try_for_each(|first| self.transact(first, &inbox, control_schema, &board));
+            let _ = report.send(result);
+            room.close();
+            drop(inbox);
+        });
+        (publisher, outcome)
+    }
+
+    fn transact(
+        &mut self,
+        first: Request,
+        inbox: &mpsc::Receiver<Request>,
+        control_schema: u32,
+        board: &Board,
+    ) -> Result<(), Failure> {
+        let opened = Instant::now();
+        let mut reached = BTreeMap::<usize, (Checkpoint, u64)>::new();
+        let mut waiting = Vec::new();
+        self.begin()?;
+        let mut next = Some(first);
+        while let Some(request) = next {
+            match request {
+                Request::Confirm(sender) => waiting.push(sender),
+                Request::Publish(batch, _room) => {
+                    let tag = self.tag(&batch.checkpoint);
+                    let events = batch.events.count() as u64 + reached.get(&tag).map_or(0, |(_, events)| *events);
+                    reached.insert(tag, (self.send_batch(*batch, tag, control_schema)?, events));
+                }
+            }
+            let open = opened.elapsed();
+            next = (open < LONGEST_TRANSACTION).then(|| inbox.recv_timeout(GATHER.saturating_sub(open)).ok()).flatten();
+        }
+        self.await_acknowledgements()?;
+        crash_point("source.before_checkpoint");
+        let topic = self.cluster.topics.checkpoints().name;
+        for (tag, (checkpoint, _)) in &mut reached {
+            checkpoint.ends = self.ends(*tag);
+            let json = serde_json::to_vec(checkpoint).expect("a checkpoint is JSON");
+            self.send(&topic, 0, Some(checkpoint.table.quoted().as_bytes()), &json, UNTRACKED)?;
+        }
+        self.await_acknowledgements()?;
+        crash_point("source.before_commit");
+        self.commit()?;
+        crash_point("source.after_commit");
+        for (checkpoint, events) in reached.into_values() {
+            metrics::EVENTS_PUBLISHED.add(&checkpoint.table, events);
+            board.update(&checkpoint.table, |status| {
+                status.events += events;
+                status.position = checkpoint.position.to_string();
+            });
+        }
+        waiting.into_iter().for_each(|sender| _ = sender.send(()));
+        Ok(())
+    }
+
+    /// Where this stream's offsets are tracked. A table's task knows them only as it started.
+    fn tag(&mut self, checkpoint: &Checkpoint) -> usize {
+        let streams = &mut self.producer.context().acknowledged().streams;
+        let known = self.tags.get(&checkpoint.table).copied().filter(|tag| streams[*tag].id == checkpoint.stream);
+        let tag = known.unwrap_or_else(|| {
+            self.tags.insert(checkpoint.table.clone(), streams.len());
+            streams.push(Stream {
+                table: checkpoint.table.clone(),
+                id: checkpoint.stream,
+                ends: Vec::new(),
+                in_flight: 0,
+            });
+            streams.len() - 1
+        });
+        let ends = &mut streams[tag].ends;
+        ends.extend(checkpoint.ends.iter().skip(ends.len()));
+        tag
+    }
+
+    fn ends(&self, tag: usize) -> Vec<i64> {
+        self.producer.context().acknowledged().streams[tag].ends.clone()
+    }
+
+    fn send_batch(&self, batch: Batch, tag: usize, control_schema: u32) -> Result<Checkpoint, Failure> {
+        self.producer.context().acknowledged().streams[tag].in_flight += batch.events.count();
+        for (partition, key, value) in batch.events.iter() {
+            self.send(&batch.checkpoint.topic, partition, key, value, tag)?;
+        }
+        self.producer.poll(Duration::ZERO);
+        for mut event in batch.control {
+            // With no event on its way, the offsets are known already.
+            if self.unacknowledged_events(tag) {
+                self.await_acknowledgements()?;
+            }
+            event.ends = self.ends(tag);
+            let (key, value) = (event.table.to_string(), avro::control::write(control_schema, &event));
+            self.send(&self.cluster.topics.control().name, 0, Some(key.as_bytes()), &value, UNTRACKED)?;
+        }
+        Ok(batch.checkpoint)
+    }
+
+    fn unacknowledged_events(&self, tag: usize) -> bool {
+        self.producer.context().acknowledged().streams[tag].in_flight > 0
+    }
+
+    fn send(&self, topic: &str, partition: i32, key: Option<&[u8]>, value: &[u8], tag: usize) -> Result<(), Failure> {
+        let mut record = BaseRecord::with_opaque_to(topic, tag).partition(partition).payload(value);
+        record.key = key;
+        loop {
+            match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), returned)) => {
+                    record = returned;
+                    self.producer.poll(Duration::from_millis(1));
+                }
+                Err((error, _)) => {
+                    // A failed delivery ends the transaction, and is the real cause.
+                    self.producer.poll(Duration::from_millis(50));
+                    self.check_deliveries()?;
+                    return Err(self.blame(tag, &error));
+                }
+            }
+        }
+    }
+
+    /// The client's own `flush` waits in steps of 100 ms.
+    fn await_acknowledgements(&self) -> Result<(), Failure> {
+        while self.producer.in_flight_count() > 0 {
+            self.producer.poll(Duration::from_millis(1));
+            self.check_deliveries()?;
+        }
+        self.check_deliveries()
+    }
+
+    fn check_deliveries(&self) -> Result<(), Failure> {
+        let failure = self.producer.context().acknowledged().failure.take();
+        failure.map_or(Ok(()), |(tag, error)| Err(self.blame(tag, &error)))
+    }
+
+    fn blame(&self, tag: usize, error: &KafkaError) -> Failure {
+        use RDKafkaErrorCode::*;
+        let table = self.producer.context().acknowledged().streams.get(tag).map(|stream| stream.table.clone());
+        let cause = self.cluster.failure("publish", error);
+        match (table, error.rdkafka_error_code()) {
+            (
+                Some(table),
+                Some(MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord | TopicAuthorizationFailed),
+            ) => {
+                let size = max_batch_bytes(&self.cluster.config);
+                let remedy = format!(
+                    "Its topic needs write access, cleanup.policy=delete and max.message.bytes={size}. Then restart"
+                );
+                Failure { error: Error::table(format!("{cause}. {remedy}")), refused: Some(table) }
+            }
+            _ => cause.into(),
+        }
+    }
+
+    fn begin(&self) -> Result<(), Failure> {
+        self.check("begin a transaction", self.producer.begin_transaction())
+    }
+
+    fn commit(&self) -> Result<(), Failure> {
+        self.await_acknowledgements()?;
+        self.check("commit", self.producer.commit_transaction(CALL_TIMEOUT))
+    }
+
+    fn check(&self, doing: &str, result: Result<(), KafkaError>) -> Result<(), Failure> {
+        result.map_err(|error| self.cluster.failure(doing, &error).into())
+    }
+}

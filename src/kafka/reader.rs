@@ -1,0 +1,119 @@
+//! Reading every partition of one topic. These calls block.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    error::{KafkaError, RDKafkaErrorCode},
+    message::BorrowedMessage,
+};
+
+use super::{Cluster, Logger, cluster::list_offsets};
+use crate::model::{Error, Result};
+
+/// Longer than the broker lets a dead producer's transaction stay open.
+const STALL: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_millis(100);
+
+/// Where the records that are there now end.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    /// After every transaction that is open now has ended, so none can hide a newer record.
+    Settled,
+    /// At the first open transaction.
+    Committed,
+}
+
+pub struct Reader {
+    cluster: Arc<Cluster>,
+    topic: String,
+    consumer: Option<BaseConsumer<Logger>>,
+    starts: Vec<i64>,
+    ends: Vec<i64>,
+}
+
+impl Reader {
+    /// `None` if there is no such topic.
+    pub async fn open(cluster: &Arc<Cluster>, topic: &str, from: Offset, until: Until) -> Result<Option<Reader>> {
+        let Some(partitions) = cluster.partition_count(topic).await? else { return Ok(None) };
+        let consumer = cluster.consumer(&cluster.topics.reader_group(), true)?;
+        let failed = |error| cluster.failure(&format!("read {topic}"), &error);
+        let starts = cluster.offsets(topic, partitions, from).await?;
+        let ends = match until {
+            Until::Settled => cluster.offsets(topic, partitions, Offset::End).await?,
+            Until::Committed => tokio::task::block_in_place(|| list_offsets(&consumer, topic, partitions, Offset::End))
+                .map_err(failed)?,
+        };
+        let mut assignment = TopicPartitionList::new();
+        for (partition, start) in (0..).zip(&starts) {
+            assignment.add_partition_offset(topic, partition, Offset::Offset(*start)).map_err(failed)?;
+        }
+        consumer.assign(&assignment).map_err(failed)?;
+        Ok(Some(Reader { cluster: cluster.clone(), topic: topic.to_owned(), consumer: Some(consumer), starts, ends }))
+    }
+
+    fn consumer(&self) -> &BaseConsumer<Logger> {
+        self.consumer.as_ref().expect("a reader holds its consumer until dropped")
+    }
+
+    fn failed(&self, error: &KafkaError) -> Error {
+        self.cluster.failure(&format!("read {}", self.topic), error)
+    }
+
+    /// The next record, if one comes soon.
+    pub fn poll(&self) -> Result<Option<BorrowedMessage<'_>>> {
+        match self.consumer().poll(POLL).transpose() {
+            Err(error) if !passes(&error) => Err(self.failed(&error)),
+            Err(_) => Ok(None),
+            Ok(message) => Ok(message),
+        }
+    }
+
+    /// Reads at least every record that was there at the opening. Running out of time is an
+    /// error, never an end.
+    pub fn catch_up(&self, mut each: impl FnMut(&BorrowedMessage<'_>) -> Result<()>) -> Result<()> {
+        let mut progressed = Instant::now();
+        while !self.caught_up()? {
+            // A busy topic never falls quiet, so look at the position now and then.
+            for _ in 0..1000 {
+                let Some(message) = self.poll()? else { break };
+                each(&message)?;
+                progressed = Instant::now();
+            }
+            if progressed.elapsed() > STALL {
+                return Err(self.failed(&KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut)));
+            }
+        }
+        Ok(())
+    }
+
+    fn caught_up(&self) -> Result<bool> {
+        let positions = self.consumer().position().map_err(|error| self.failed(&error))?;
+        Ok((0..).zip(self.starts.iter().zip(&self.ends)).all(|(partition, (start, end))| {
+            let position = positions.find_partition(&self.topic, partition).and_then(|entry| entry.offset().to_raw());
+            position.unwrap_or(0).max(*start) >= *end
+        }))
+    }
+}
+
+impl Drop for Reader {
+    /// Closing a consumer takes a while, and longer with the broker away.
+    fn drop(&mut self) {
+        let consumer = self.consumer.take();
+        std::thread::spawn(move || drop(consumer));
+    }
+}
+
+/// Whether a consumer gets over this error by itself, with no record missed.
+pub fn passes(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        error,
+        KafkaError::PartitionEOF(_)
+            | KafkaError::MessageConsumption(BrokerTransportFailure | AllBrokersDown | Resolve | OperationTimedOut)
+    )
+}

@@ -1,0 +1,157 @@
+//! Control events. Each ends one epoch of a table and begins the next.
+
+use std::fmt::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Shape, TableName};
+
+/// Its Avro form is `schemas/control.avsc`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ControlEvent {
+    pub format: i32,
+    pub kind: ControlKind,
+    pub database: String,
+    pub table: TableName,
+    pub topic: String,
+    pub stream: i64,
+    /// The epoch that this event begins.
+    pub epoch: i32,
+    /// For each partition, the offset after the last event of the epochs before.
+    pub ends: Vec<i64>,
+    /// No earlier event has this `seq` or a higher one, and no later event a lower one.
+    pub seq: i64,
+    /// At the end of a snapshot, its first `seq`: rows not written since then no longer exist.
+    pub sweep: Option<i64>,
+    pub position: String,
+    pub ts_ms: i64,
+    /// Why a snapshot starts.
+    pub reason: Option<Reason>,
+    pub shape: Shape,
+    pub ddl: Option<Ddl>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum ControlKind {
+    /// A stream begins without a snapshot.
+    Start,
+    SnapshotStart,
+    SnapshotEnd,
+    Ddl,
+    /// The topic has more partitions from here on.
+    Repartition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Reason {
+    First,
+    Requested,
+    Gap,
+    Backfill,
+    /// A snapshot that cannot resume was interrupted.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ddl {
+    pub changes: Vec<Change>,
+    /// As SQL Server recorded it, where it does.
+    pub statement: Option<String>,
+    pub before: Shape,
+    pub renamed_to: Option<TableName>,
+    /// What a DBA still has to run on the source.
+    pub dba_statement: Option<String>,
+    /// The subject that took the new Avro schema, if the topic's own subject refused it.
+    pub subject: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Change {
+    AddColumn,
+    DropColumn,
+    AlterColumn,
+    RenameColumn,
+    Key,
+    Drop,
+    Rename,
+    Truncate,
+    Other,
+}
+
+impl Change {
+    pub const NAMES: [(&str, Change); 9] = [
+        ("ADD_COLUMN", Change::AddColumn),
+        ("DROP_COLUMN", Change::DropColumn),
+        ("ALTER_COLUMN", Change::AlterColumn),
+        ("RENAME_COLUMN", Change::RenameColumn),
+        ("KEY", Change::Key),
+        ("DROP", Change::Drop),
+        ("RENAME", Change::Rename),
+        ("TRUNCATE", Change::Truncate),
+        ("OTHER", Change::Other),
+    ];
+
+    /// Whether the rules' `ALTER` covers it.
+    pub fn is_alter(self) -> bool {
+        self <= Change::Key
+    }
+
+    pub fn list(changes: &[Change]) -> String {
+        changes.iter().map(Change::to_string).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Change::NAMES[*self as usize].0)
+    }
+}
+
+impl ControlEvent {
+    /// What this event changes for a reader that knew the table as `known`. That can be more than
+    /// the event says, when the reader skipped ahead to a reload.
+    pub fn changes_from(&self, known: &Shape) -> Vec<Change> {
+        let mut changes: Vec<Change> = known.differences(&self.shape).iter().map(|d| d.change()).collect();
+        changes.extend(self.ddl.iter().flat_map(|ddl| &ddl.changes));
+        changes.sort();
+        changes.dedup();
+        changes
+    }
+
+    pub fn headline(&self, known: &Shape) -> String {
+        format!("{}: schema change {} at {}", self.table, Change::list(&self.changes_from(known)), self.position)
+    }
+
+    /// The change as a person needs to see it.
+    pub fn report(&self, known: &Shape) -> String {
+        let mut report = self.headline(known);
+        let ddl = self.ddl.as_ref();
+        section(&mut report, "Source statement", ddl.and_then(|ddl| ddl.statement.as_ref()));
+        section(&mut report, "New name", ddl.and_then(|ddl| ddl.renamed_to.as_ref()));
+        section(&mut report, "Columns", known.differences(&self.shape));
+        section(
+            &mut report,
+            "The registry refused the new Avro schema as incompatible. It is registered under",
+            ddl.and_then(|ddl| ddl.subject.as_ref()),
+        );
+        section(
+            &mut report,
+            "CDC does not capture the new column until a DBA runs",
+            ddl.and_then(|ddl| ddl.dba_statement.as_ref()),
+        );
+        report
+    }
+}
+
+/// Appends an indented part to a report, unless it has no lines.
+pub fn section(report: &mut String, title: &str, lines: impl IntoIterator<Item = impl fmt::Display>) {
+    for (index, line) in lines.into_iter().enumerate() {
+        if index == 0 {
+            let _ = write!(report, "\n  {title}:");
+        }
+        let _ = write!(report, "\n    {}", line.to_string().trim().replace('\n', "\n    "));
+    }
+}

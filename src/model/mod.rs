@@ -1,0 +1,39 @@
+//! The domain: tables, types, positions, events and rules. Nothing here does I/O.
+
+pub mod checkpoint;
+pub mod command;
+pub mod control;
+pub mod error;
+pub mod lsn;
+pub mod name;
+pub mod rules;
+pub mod shape;
+pub mod types;
+pub mod value;
+
+pub use error::{Error, Kind, Result};
+pub use lsn::Lsn;
+pub use name::{Pattern, TableName};
+pub use shape::{Column, Shape};
+pub use types::{SqlType, TargetType};
+pub use value::Value;
+
+/// The version written into every stored format: events, control events, checkpoints, commands
+/// and the sink's state.
+pub const FORMAT: i32 = 1;
+
+/// Reads one of our stored JSON documents, and refuses one that a later release wrote.
+pub fn read_stored<T: serde::de::DeserializeOwned>(what: &str, json: &[u8]) -> Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        format: i32,
+    }
+    let unreadable = |cause| Error::process(format!("cannot read {what}: {cause}"));
+    let Versioned { format } = serde_json::from_slice(json).map_err(unreadable)?;
+    if format > FORMAT {
+        return Err(Error::process(format!(
+            "{what} has format {format}, and this release reads up to {FORMAT}. Upgrade Tailrace"
+        )));
+    }
+    serde_json::from_slice(json).map_err(unreadable)
+}

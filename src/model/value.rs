@@ -1,0 +1,158 @@
+//! One value on its way through, and its exact text.
+
+use std::fmt;
+
+use chrono::{Datelike, NaiveDate};
+
+/// Times count ticks of 100 ns, SQL Server's finest unit. The years 1 to 9999 fit in 64 bits.
+pub const TICKS_PER_SECOND: i64 = 10_000_000;
+pub const TICKS_PER_MILLISECOND: i64 = 10_000;
+pub const TICKS_PER_MINUTE: i64 = 60 * TICKS_PER_SECOND;
+pub const TICKS_PER_DAY: i64 = 86_400 * TICKS_PER_SECOND;
+/// Days from 0001-01-01 to 1970-01-01.
+pub const UNIX_DAY: i64 = 719_162;
+
+/// Dates and timestamps count from 1970. `digits` is how many decimals of a second to print.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Real(f32),
+    Float(f64),
+    Decimal { unscaled: i128, scale: u8 },
+    Text(&'a str),
+    Bytes(&'a [u8]),
+    Uuid(uuid::Uuid),
+    Date(i32),
+    Time { ticks: i64, digits: u8 },
+    Timestamp { ticks: i64, digits: u8 },
+    Zoned { utc_ticks: i64, offset_minutes: i16, digits: u8 },
+}
+
+impl Value<'_> {
+    pub fn is_null(&self) -> bool {
+        matches!(self, Value::Null)
+    }
+
+    /// Appends text that names exactly this value: ISO 8601 for times, hex for bytes.
+    pub fn write_text(&self, out: &mut String) {
+        match *self {
+            Value::Null => out.push_str("NULL"),
+            Value::Bool(bit) => out.push(if bit { '1' } else { '0' }),
+            Value::Int(number) => out.push_str(itoa::Buffer::new().format(number)),
+            Value::Real(number) => out.push_str(&format!("{number:?}")),
+            Value::Float(number) => out.push_str(&format!("{number:?}")),
+            Value::Decimal { unscaled, scale } => write_decimal(unscaled, scale.into(), out),
+            Value::Text(text) => out.push_str(text),
+            Value::Bytes(bytes) => {
+                out.push_str("0x");
+                out.push_str(&hex::encode_upper(bytes));
+            }
+            Value::Uuid(uuid) => out.push_str(uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())),
+            Value::Date(days) => write_date(days.into(), out),
+            Value::Time { ticks, digits } => write_time(ticks, digits, out),
+            Value::Timestamp { ticks, digits } => {
+                write_date(ticks.div_euclid(TICKS_PER_DAY), out);
+                out.push('T');
+                write_time(ticks.rem_euclid(TICKS_PER_DAY), digits, out);
+            }
+            Value::Zoned { utc_ticks, offset_minutes, digits } => {
+                let ticks = utc_ticks + i64::from(offset_minutes) * TICKS_PER_MINUTE;
+                Value::Timestamp { ticks, digits }.write_text(out);
+                out.push(if offset_minutes < 0 { '-' } else { '+' });
+                write_padded(i64::from(offset_minutes.abs() / 60), 2, out);
+                out.push(':');
+                write_padded(i64::from(offset_minutes.abs() % 60), 2, out);
+            }
+        }
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = String::new();
+        self.write_text(&mut text);
+        f.write_str(&text)
+    }
+}
+
+/// Whether a count of days since 1970 falls in the years 1 to 9999.
+pub fn is_calendar_day(days: i64) -> bool {
+    (-UNIX_DAY..=2_932_896).contains(&days)
+}
+
+fn write_padded(number: i64, width: usize, out: &mut String) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number);
+    out.extend(std::iter::repeat_n('0', width.saturating_sub(digits.len())));
+    out.push_str(digits);
+}
+
+fn write_decimal(unscaled: i128, scale: usize, out: &mut String) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(unscaled.unsigned_abs());
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    if unscaled < 0 {
+        out.push('-');
+    }
+    out.push_str(if whole.is_empty() { "0" } else { whole });
+    if scale > 0 {
+        out.push('.');
+        out.extend(std::iter::repeat_n('0', scale - fraction.len()));
+        out.push_str(fraction);
+    }
+}
+
+fn write_date(days: i64, out: &mut String) {
+    let date = NaiveDate::from_num_days_from_ce_opt((days + UNIX_DAY + 1) as i32).expect("days are checked when read");
+    write_padded(date.year().into(), 4, out);
+    out.push('-');
+    write_padded(date.month().into(), 2, out);
+    out.push('-');
+    write_padded(date.day().into(), 2, out);
+}
+
+fn write_time(ticks: i64, digits: u8, out: &mut String) {
+    let seconds = ticks / TICKS_PER_SECOND;
+    write_padded(seconds / 3600, 2, out);
+    out.push(':');
+    write_padded(seconds / 60 % 60, 2, out);
+    out.push(':');
+    write_padded(seconds % 60, 2, out);
+    if digits > 0 {
+        out.push('.');
+        write_padded(ticks % TICKS_PER_SECOND / 10_i64.pow(7 - u32::from(digits)), digits.into(), out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_print_as_chrono_reads_them() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..20_000 {
+            let utc_ticks = rng.i64((1 - UNIX_DAY) * TICKS_PER_DAY..2_932_896 * TICKS_PER_DAY);
+            let offset_minutes = rng.i16(-840..=840);
+            let text = Value::Zoned { utc_ticks, offset_minutes, digits: 7 }.to_string();
+            let read = chrono::DateTime::parse_from_rfc3339(&text).unwrap();
+            assert_eq!(read.timestamp() * TICKS_PER_SECOND + i64::from(read.timestamp_subsec_nanos() / 100), utc_ticks);
+            assert_eq!(read.offset().local_minus_utc(), i32::from(offset_minutes) * 60);
+        }
+    }
+
+    #[test]
+    fn decimals_keep_every_digit_and_their_scale() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for _ in 0..20_000 {
+            let bound = 10_i128.pow(rng.u32(1..=38));
+            let (unscaled, scale) = (rng.i128(1 - bound..bound), rng.u8(..=38));
+            let text = Value::Decimal { unscaled, scale }.to_string();
+            assert_eq!(text.replace('.', "").parse(), Ok(unscaled));
+            assert_eq!(text.split_once('.').map_or(0, |(_, fraction)| fraction.len()), usize::from(scale));
+        }
+        assert_eq!(Value::Decimal { unscaled: -1, scale: 4 }.to_string(), "-0.0001");
+    }
+}

@@ -1,0 +1,181 @@
+//! Seeing and settling schema changes. Decisions go through the commands topic, so it makes no
+//! difference whether the service that waits for one is running.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    avro::registry::Registry,
+    config::Pipeline,
+    kafka::{
+        Cluster, checkpoints,
+        journal::{self, ControlLog},
+        reader::Until,
+    },
+    model::{
+        Error, Pattern, Result, TableName,
+        command::{Commands, Request},
+        control::ControlEvent,
+    },
+    sink::{
+        assignment::{Assignments, Placement},
+        drift::SchemaChange,
+        recovery,
+    },
+    target::{Warehouse, state::TableState},
+};
+
+/// The schema changes that hold a table, or will when the sink gets there.
+struct Waiting {
+    cluster: Arc<Cluster>,
+    warehouse: Option<Warehouse>,
+    log: ControlLog,
+    at_source: BTreeMap<TableName, Arc<ControlEvent>>,
+    at_sink: BTreeMap<TableName, Vec<AtSink>>,
+}
+
+struct AtSink {
+    event: Arc<ControlEvent>,
+    /// The sink's state just before it.
+    state: TableState,
+    /// The sink has loaded everything before it.
+    reached: bool,
+    report: String,
+}
+
+impl Waiting {
+    async fn find(pipeline: &Pipeline) -> Result<Waiting> {
+        let (cluster, registry) = (Cluster::new(pipeline)?, Arc::new(Registry::new(&pipeline.registry)?));
+        let (control, commands, checkpoints) = tokio::try_join!(
+            journal::control(&cluster, &registry, Until::Committed),
+            journal::commands(&cluster),
+            checkpoints::read(&cluster, Until::Committed)
+        )?;
+        let (log, commands) = (control.with(ControlLog::clone)?, commands.with(Commands::clone)?);
+        let held = checkpoints.tables.into_iter().filter_map(|(table, checkpoint)| {
+            let hold = checkpoint.hold.filter(|hold| !commands.released(&table, checkpoint.stream, hold.epoch))?;
+            let event = log.get(&table)?.iter().rfind(|event| event.epoch == hold.epoch)?.clone();
+            Some((table, event))
+        });
+        let mut waiting =
+            Waiting { at_source: held.collect(), at_sink: BTreeMap::new(), warehouse: None, cluster, log };
+        let Some(sink) = &pipeline.sink else { return Ok(waiting) };
+
+        let warehouse = waiting.warehouse.insert(Warehouse::new(&pipeline.name, sink)?);
+        let states = warehouse.lease().await?.states().await?;
+        for assignment in Assignments::new(pipeline, sink, states).take_new(&waiting.log) {
+            let events = waiting.log.get(&assignment.table).map_or(&[][..], Vec::as_slice);
+            let state = match assignment.placement {
+                Ok(Placement::Existing(stored)) => Some(stored.state),
+                Ok(Placement::New(target)) => {
+                    recovery::first_state(&pipeline.name, &sink.name, target, &assignment.options, events)
+                }
+                Err(_) => None,
+            };
+            let Some(mut state) = state else { continue };
+            let (stream, epoch) = (state.stream, state.epoch);
+            for event in events.iter().filter(|event| event.stream == stream && event.epoch > epoch) {
+                let Some(change) = SchemaChange::new(sink, &state, event) else {
+                    state.shape = event.shape.clone();
+                    continue;
+                };
+                let applied = change.to_apply(&commands).unwrap_or_else(|| {
+                    let reached = state.created
+                        && event.epoch == epoch + 1
+                        && state.offsets.iter().zip(&event.ends).all(|(offset, end)| offset >= end);
+                    let report =
+                        format!("{}\n{}", change.report(&warehouse.sql, &state.as_actual()), change.how_to_settle());
+                    waiting.at_sink.entry(assignment.table.clone()).or_default().push(AtSink {
+                        event: event.clone(),
+                        state: state.clone(),
+                        reached,
+                        report,
+                    });
+                    change.changes.clone()
+                });
+                state = change.alteration(&applied).state;
+            }
+        }
+        Ok(waiting)
+    }
+
+    async fn close(self) {
+        if let Some(warehouse) = self.warehouse {
+            warehouse.close().await;
+        }
+    }
+}
+
+pub async fn list(pipeline: &Pipeline) -> Result<String> {
+    let waiting = Waiting::find(pipeline).await?;
+    let at_source = waiting.at_source.values().map(|event| {
+        let known = event.ddl.as_ref().map_or(&event.shape, |ddl| &ddl.before);
+        format!(
+            "{}\n  The source is held here. To go on, run `tailrace ddl apply {}`",
+            event.report(known),
+            event.table.argument()
+        )
+    });
+    let reports: Vec<String> =
+        at_source.chain(waiting.at_sink.values().flatten().map(|change| change.report.clone())).collect();
+    waiting.close().await;
+    Ok(if reports.is_empty() { "No schema change is waiting.".to_owned() } else { reports.join("\n\n") })
+}
+
+/// Settles the table's first waiting change.
+pub async fn settle(pipeline: &Pipeline, typed: &Pattern, apply: bool) -> Result<String> {
+    let waiting = Waiting::find(pipeline).await?;
+    let table = super::resolve(typed, waiting.log.keys())?;
+    let at_sink = waiting.at_sink.get(table).map_or(&[][..], Vec::as_slice);
+    let mut said = Vec::new();
+    if let (Some(first), Some(warehouse)) = (at_sink.first(), &waiting.warehouse) {
+        let (sink, ControlEvent { stream, epoch, .. }) = (pipeline.sink()?, &*first.event);
+        // Earlier events still need the table as it is, so then the sink alters it when it gets there.
+        if let Some(change) = SchemaChange::new(sink, &first.state, &first.event).filter(|_| apply && first.reached) {
+            let mut lease = warehouse.lease().await?;
+            let actual = lease.describe(&first.state.target).await?.unwrap_or_default();
+            for statement in change.alteration(&change.changes).statements(&warehouse.sql, &actual) {
+                lease.execute(&statement).await?;
+                crate::service::crash_point("sink.after_alter");
+                said.push(format!("Ran {statement};"));
+            }
+        }
+        journal::send_command(
+            &waiting.cluster,
+            table,
+            Request::Settle { sink: sink.name.clone(), stream: *stream, epoch: *epoch, apply },
+        )
+        .await?;
+        said.push(format!(
+            "{} {}. The sink goes on, now if it is running, else when it starts.",
+            if apply { "Applied" } else { "Skipped" },
+            first.event.headline(&first.state.shape)
+        ));
+        said.extend(
+            first
+                .event
+                .ddl
+                .iter()
+                .filter(|_| apply)
+                .filter_map(|ddl| ddl.dba_statement.as_ref())
+                .map(|statement| format!("Unless it is done, a DBA still has to run: {statement}")),
+        );
+        said.extend(
+            (at_sink.len() > 1)
+                .then(|| format!("{} more wait for this table: see `tailrace ddl list`.", at_sink.len() - 1)),
+        );
+    }
+    if let Some(event) =
+        waiting.at_source.get(table).filter(|held| at_sink.first().is_none_or(|first| held.epoch <= first.event.epoch))
+    {
+        journal::send_command(&waiting.cluster, table, Request::Release { stream: event.stream, epoch: event.epoch })
+            .await?;
+        said.push(format!("The source goes on with {table}, now if it is running, else when it starts."));
+    }
+    let outcome = if said.is_empty() {
+        Err(Error::process(format!("no schema change is waiting for {table}")))
+    } else {
+        Ok(said.join("\n"))
+    };
+    waiting.close().await;
+    outcome
+}

@@ -1,0 +1,74 @@
+//! Running the source, the sink or both, with the signals, status and endpoints around them.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::{http, progress, status::Reporter};
+use crate::{
+    config::{Needs, Pipeline},
+    kafka::Cluster,
+    model::{Error, Result},
+    service::{Board, Run},
+    sink, source,
+};
+
+pub async fn serve(pipeline: Arc<Pipeline>, needs: Needs, once: bool, shutdown: CancellationToken) -> Result<()> {
+    let cluster = Cluster::new(&pipeline)?;
+    let run = |service: String| Run { once, shutdown: shutdown.clone(), board: Arc::new(Board::new(service)) };
+    let source_run = needs.source.then(|| pipeline.source().map(|_| run("source".to_owned()))).transpose()?;
+    let sink_run = needs.sink.then(|| pipeline.sink().map(|sink| run(format!("sink {}", sink.name)))).transpose()?;
+    if let Some(config) = &pipeline.http {
+        http::start(config.listen, source_run.iter().chain(&sink_run).map(|run| run.board.clone()).collect()).await?;
+    }
+    let _progress = source_run.as_ref().map(|run| progress::show(run.board.clone()));
+
+    let source = async {
+        let Some(run) = &source_run else { return Ok(()) };
+        watched(&cluster, run, source::run(pipeline.clone(), cluster.clone(), run.clone())).await
+    };
+    let sink = async {
+        let Some(run) = &sink_run else { return Ok(()) };
+        watched(&cluster, run, sink::run(pipeline.clone(), cluster.clone(), run.clone())).await
+    };
+    let outcomes = if once {
+        // The sink takes its goal from what the source has published, whether or not all went well.
+        let published = source.await;
+        let never_started = published.is_err() && source_run.as_ref().is_some_and(|run| !run.board.status().ready);
+        [published, if never_started { Ok(()) } else { sink.await }]
+    } else {
+        tokio::join!(source, sink).into()
+    };
+    Error::gather(outcomes.into_iter().filter_map(Result::err))
+}
+
+/// Runs a service while its status is published. One whose every table has stopped has nothing
+/// left to do, and exits so that its supervisor notices.
+async fn watched(cluster: &Arc<Cluster>, run: &Run, service: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut reporter = Reporter::new(cluster.clone(), run.board.clone());
+    let mut all_stopped = None;
+    let mut watch = async || {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if let Some(stops) = run.board.all_stopped().filter(|_| !run.once && !run.shutdown.is_cancelled()) {
+                all_stopped = Some(stops.at("every table has stopped"));
+                run.shutdown.cancel();
+            }
+            reporter.report(true).await;
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = Box::pin(service) => outcome,
+        never = watch() => never,
+    };
+    if !run.once {
+        // Under `run`, neither side goes on without the other.
+        run.shutdown.cancel();
+    }
+    let _ = tokio::time::timeout(Duration::from_secs(2), reporter.report(false)).await;
+    if run.board.status().ready {
+        info!("{}: done, {} events", run.board.service, run.board.events());
+    }
+    outcome.and(all_stopped.map_or(Ok(()), Err))
+}

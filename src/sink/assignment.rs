@@ -1,0 +1,106 @@
+//! Which target table each source table goes to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    config::{self, Pipeline, TableOptions},
+    kafka::journal::ControlLog,
+    model::{Error, Result, TableName},
+    target::{names, state::Stored},
+};
+
+pub struct Assignment {
+    pub table: TableName,
+    pub options: TableOptions,
+    pub placement: Result<Placement>,
+}
+
+pub enum Placement {
+    Existing(Box<Stored>),
+    New(TableName),
+}
+
+pub struct Assignments<'a> {
+    pipeline: &'a Pipeline,
+    sink: &'a config::Sink,
+    states: BTreeMap<TableName, Stored>,
+    assigned: BTreeSet<TableName>,
+    /// Targets given out that have no state yet.
+    promised: BTreeSet<TableName>,
+}
+
+impl<'a> Assignments<'a> {
+    pub fn new(pipeline: &'a Pipeline, sink: &'a config::Sink, states: BTreeMap<TableName, Stored>) -> Self {
+        Self { pipeline, sink, states, assigned: BTreeSet::new(), promised: BTreeSet::new() }
+    }
+
+    /// The targets of this sink that have a state already.
+    pub fn claimable(mut self, log: &ControlLog) -> Vec<TableName> {
+        let existing = |assignment: Assignment| match assignment.placement {
+            Ok(Placement::Existing(stored)) => Some(stored.state.target),
+            _ => None,
+        };
+        self.take_new(log).into_iter().filter_map(existing).collect()
+    }
+
+    /// The tables that no earlier call returned.
+    pub fn take_new(&mut self, log: &ControlLog) -> Vec<Assignment> {
+        // One that we have loaded and the log no longer names must stop, not go quiet.
+        let loaded = self.states.values().filter(|stored| self.is_ours(stored)).map(|stored| &stored.state.table);
+        let known: BTreeSet<&TableName> = log.keys().chain(loaded).collect();
+        if known.iter().all(|table| self.assigned.contains(table)) {
+            return Vec::new();
+        }
+        let mut selected = self.pipeline.tables.select_for_sink(known.iter().copied());
+        selected.retain(|table, _| !self.assigned.contains(table));
+        self.assigned = known.into_iter().cloned().collect();
+        let assign = |(table, options): (TableName, TableOptions)| Assignment {
+            placement: self.place(&table, &options, log),
+            table,
+            options,
+        };
+        selected.into_iter().map(assign).collect()
+    }
+
+    fn is_ours(&self, stored: &Stored) -> bool {
+        stored.state.pipeline == self.pipeline.name && stored.state.sink == self.sink.name
+    }
+
+    fn place(&mut self, table: &TableName, options: &TableOptions, log: &ControlLog) -> Result<Placement> {
+        let existing = |stored: &Stored| {
+            (self.is_ours(stored) && stored.state.table == *table)
+                .then(|| Placement::Existing(Box::new(stored.clone())))
+        };
+        let Some(latest) = log.get(table).and_then(|events| events.last()) else {
+            return Ok(self
+                .states
+                .values()
+                .find_map(existing)
+                .expect("a table is known from the log or from its state"));
+        };
+        let plain = names::table(&options.target.as_ref().unwrap_or(&self.sink.target).fill(&latest.database, table));
+        let candidates = [plain.clone(), names::suffixed(&plain, table)];
+        if let Some(placement) = candidates.iter().filter_map(|target| self.states.get(target)).find_map(existing) {
+            return Ok(placement);
+        }
+        for target in candidates {
+            match self.states.get(&target) {
+                Some(other) if !self.is_ours(other) => {
+                    let other = &other.state;
+                    return Err(Error::table(format!(
+                        "its target {target} belongs to {} of the pipeline `{}`, sink `{}`. Give one of them another `target`",
+                        other.table, other.pipeline, other.sink
+                    )));
+                }
+                None if self.promised.insert(target.clone()) => {
+                    if target != plain {
+                        tracing::warn!("{table} goes to {target}, because another table has the name {plain}");
+                    }
+                    return Ok(Placement::New(target));
+                }
+                _ => {}
+            }
+        }
+        Err(Error::table(format!("other tables have taken its target {plain}. Give it another `target`")))
+    }
+}

@@ -1,0 +1,130 @@
+//! Acting on a control event, once every partition has been loaded up to it.
+
+use tracing::{info, warn};
+
+use super::{
+    drift::SchemaChange,
+    table::{Ended, Table},
+};
+use crate::{
+    config::Write,
+    metrics,
+    model::{
+        Error, Result,
+        control::{Change, ControlEvent, ControlKind},
+        rules::Outcome,
+    },
+    service::{crash_point, log_change},
+    target::{alteration::Alteration, statements::Effect},
+};
+
+impl Table {
+    /// Ends the epoch. Returns how the task ends if it cannot go on.
+    pub async fn cross(&mut self, event: &ControlEvent) -> Result<Option<Ended>> {
+        let reshaped = event.shape != self.state.shape || event.ddl.is_some();
+        if reshaped {
+            // Everything before the change is stored before anything is decided.
+            self.commit(&[]).await?;
+            if let Some(ended) = self.follow_change(event).await? {
+                return Ok(Some(ended));
+            }
+        }
+        let state = &mut self.state;
+        let mut effects = Vec::new();
+        match (event.kind, state.write) {
+            (ControlKind::SnapshotStart, write) => {
+                let abandoned = state.snapshot_from.replace(event.seq);
+                effects.extend(
+                    abandoned
+                        .filter(|_| write == Write::Append && state.shape.key.is_empty())
+                        .map(Effect::DropSnapshot),
+                );
+            }
+            (ControlKind::SnapshotEnd, _) => state.snapshot_from = None,
+            _ => {}
+        }
+        effects.extend(event.sweep.filter(|_| state.write == Write::Merge).map(Effect::Sweep));
+        state.epoch = event.epoch;
+        state.offsets.extend(event.ends.iter().skip(state.offsets.len()));
+        if !state.created {
+            self.context.warehouse.lease().await?.create_table(state).await?;
+            state.created = true;
+        }
+        // The intake is still in the old epoch, so the batch holds nothing that came after the event.
+        if let Some(inlet) = &self.inlet {
+            inlet.intake().widen(&self.state.offsets);
+        }
+        if reshaped || !effects.is_empty() || event.kind == ControlKind::SnapshotEnd {
+            self.commit(&effects).await?;
+        }
+        if let Some(inlet) = &self.inlet {
+            inlet.intake().begin_epoch(&self.state, reshaped)?;
+            self.context.feed.follow(inlet);
+        }
+        self.show(0);
+        Ok(None)
+    }
+
+    /// Brings the target and the state to the event's shape, as far as the rules allow.
+    async fn follow_change(&mut self, event: &ControlEvent) -> Result<Option<Ended>> {
+        let (context, known) = (self.context.clone(), self.state.clone());
+        let Some(change) = SchemaChange::new(&context.config, &known, event) else {
+            self.state = Alteration::plan(&known, event, |_| false).state;
+            return Ok(None);
+        };
+        let sql = &context.warehouse.sql;
+        log_change(change.actions, event, &known.shape);
+        let mut announced = false;
+        loop {
+            let mut lease = context.warehouse.lease().await?;
+            let actual = self.describe(&mut lease).await?;
+            let by_hand = || change.done_by_hand(sql, &actual).then(|| change.changes.clone());
+            let report = change.report(sql, &actual);
+            if let Some(applied) = self.commands.with(|commands| change.to_apply(commands))?.or_else(by_hand) {
+                if change.actions.report && !change.actions.holds() {
+                    warn!("{report}");
+                }
+                let alteration = change.alteration(&applied);
+                for statement in alteration.statements(sql, &actual) {
+                    lease.execute(&statement).await?;
+                    info!("{}: ran {statement}", known.table);
+                    crash_point("sink.after_alter");
+                }
+                let ignored: Vec<Change> =
+                    change.changes.iter().copied().filter(|one| !applied.contains(one)).collect();
+                if !ignored.is_empty() {
+                    warn!(
+                        "{}: ignored the schema change {} at {}. The target keeps its columns",
+                        known.table,
+                        Change::list(&ignored),
+                        event.position
+                    );
+                    metrics::DDL_IGNORED.add(&known.table, 1);
+                }
+                self.state = alteration.state;
+                let actual = self.describe(&mut lease).await?;
+                self.state.adopt(&actual);
+                return Ok(None);
+            }
+            drop(lease);
+
+            let told = if change.actions.report { report } else { event.headline(&known.shape) };
+            let held = Error::drift(format!("{told}\n{}", change.how_to_settle()));
+            context.run.board.set_failed(&known.table, &held);
+            if change.actions.outcome == Some(Outcome::Stop) {
+                return Ok(Some(Ended::StopsAll(held)));
+            }
+            if context.run.once {
+                return Ok(Some(Ended::Stopped(held)));
+            }
+            if !std::mem::replace(&mut announced, true) {
+                warn!("{held}");
+            }
+            while self.commands.with(|commands| change.to_apply(commands))?.is_none() {
+                if context.finish.run_until_cancelled(self.commands.changed()).await.is_none() {
+                    return Ok(Some(Ended::Done));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Whether a table's stored state still fits its topics, and the way out when it does not: a
+//! later reload needs nothing that came before it.
+
+use std::sync::Arc;
+
+use rdkafka::Offset;
+
+use super::{Context, assignment::Placement, table::Table};
+use crate::{
+    config::{TableOptions, Write},
+    model::{
+        Error, Result, TableName,
+        control::{ControlEvent, ControlKind, Reason},
+    },
+    target::{
+        state::{Stored, TableState},
+        statements::Effect,
+    },
+};
+
+/// The state of a table that is built from its latest stream's first event.
+pub fn first_state(
+    pipeline: &str,
+    sink: &str,
+    target: TableName,
+    options: &TableOptions,
+    events: &[Arc<ControlEvent>],
+) -> Option<TableState> {
+    let stream = events.last()?.stream;
+    let start = events.iter().find(|event| {
+        event.stream == stream && matches!(event.kind, ControlKind::Start | ControlKind::SnapshotStart)
+    })?;
+    Some(TableState::new(pipeline, sink, target, write_mode(options, start), start))
+}
+
+fn write_mode(options: &TableOptions, start: &ControlEvent) -> Write {
+    options.write.unwrap_or(if start.shape.key.is_empty() { Write::Append } else { Write::Merge })
+}
+
+/// The table's stored state, made now if it has none. `None` if the sink is ending.
+pub(super) async fn open(
+    context: &Context,
+    table: &TableName,
+    options: &TableOptions,
+    placement: Result<Placement>,
+) -> Result<Option<Stored>> {
+    let target = match placement? {
+        Placement::Existing(stored) if stored.owner == context.owner => return Ok(Some(*stored)),
+        Placement::Existing(_) => return Err(Error::retry("its state has yet to be claimed")),
+        Placement::New(target) => target,
+    };
+    let state = context
+        .control
+        .with(|log| first_state(&context.pipeline.name, &context.config.name, target, options, &log[table]))?;
+    let state = state.ok_or_else(|| {
+        Error::table(format!(
+            "the control topic holds no snapshot of it. Run `tailrace snapshot {}`, and restart",
+            table.argument()
+        ))
+    })?;
+    if state.write == Write::Merge && state.shape.key.is_empty() {
+        return Err(Error::table("it has no key to merge on. Set `key`, or write = \"append\""));
+    }
+    let mut lease = context.warehouse.lease().await?;
+    if context.finish.is_cancelled() {
+        return Ok(None);
+    }
+    if lease.describe(&state.target).await?.is_some() {
+        // Another sink may have made it, with its state, since we looked.
+        if lease.states().await?.contains_key(&state.target) {
+            return Err(Error::retry("another sink has just made its target"));
+        }
+        let target = context.warehouse.sql.table(&state.target);
+        return Err(Error::table(format!(
+            "its target {target} exists, and this sink did not make it. Rename or drop that table, or set another `target`"
+        )));
+    }
+    let stored = Stored { owner: context.owner.clone(), version: 0, state };
+    lease.insert_state(&stored).await?;
+    context.created.lock().expect("no panic while it is locked").insert(stored.state.target.clone());
+    Ok(Some(stored))
+}
+
+impl Table {
+    pub fn check_write_mode(&self) -> Result<()> {
+        match self.options.write {
+            Some(write) if write != self.state.write => Err(Error::table(format!(
+                "its target was built with another `write` mode. Set another `target`, or drop the target and {}",
+                self.reload_remedy()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks both ends of each partition, and under `--once` takes the ends as the goal.
+    pub async fn check_topic(&mut self) -> Result<()> {
+        self.next_event()?;
+        let (cluster, TableState { topic, offsets, .. }) = (&self.context.cluster, &self.state);
+        let lost = |what: String| Error::table(format!("{what}. To load the table anew, {}", self.reload_remedy()));
+        let partitions = cluster.partition_count(topic).await?.filter(|count| *count >= offsets.len());
+        let partitions = partitions.ok_or_else(|| lost(format!("its topic {topic} has been deleted or made again")))?;
+        let (starts, mut ends) = tokio::try_join!(
+            cluster.offsets(topic, partitions, Offset::Beginning),
+            cluster.offsets(topic, partitions, Offset::End)
+        )?;
+        for (partition, (offset, (start, end))) in offsets.iter().zip(starts.iter().zip(&ends)).enumerate() {
+            let cause = match () {
+                () if offset < start => "events have expired before they were loaded",
+                () if offset > end => "the topic has been made again",
+                () => continue,
+            };
+            return Err(lost(format!(
+                "it is at offset {offset} of {topic} partition {partition}, which holds offsets {start} to {end}: {cause}"
+            )));
+        }
+        if self.context.run.once {
+            let latest = self
+                .control
+                .with(|log| log.get(&self.state.table).and_then(|events| events.last().cloned()))?
+                .ok_or_else(|| self.lost_control_events())?;
+            // The source may not be using the newest partitions yet.
+            ends.truncate(latest.ends.len());
+            self.goal = Some((latest.epoch, ends));
+        }
+        Ok(())
+    }
+
+    pub fn next_event(&self) -> Result<Option<Arc<ControlEvent>>> {
+        let TableState { table, stream, epoch, .. } = &self.state;
+        self.control.with(|log| {
+            let events = log.get(table).map_or(&[][..], Vec::as_slice);
+            let latest = events.last().ok_or_else(|| self.lost_control_events())?;
+            if latest.stream != *stream {
+                return Err(Error::table(format!(
+                    "the source has begun a new stream for it. To follow that, {}",
+                    self.reload_remedy()
+                )));
+            }
+            match events.iter().rfind(|event| event.stream == *stream && event.epoch == epoch + 1) {
+                None if latest.epoch != *epoch => Err(self.lost_control_events()),
+                next => Ok(next.cloned()),
+            }
+        })?
+    }
+
+    pub fn lost_control_events(&self) -> Error {
+        let topic = self.context.cluster.topics.control().name;
+        Error::table(format!(
+            "{topic} lacks its control events from epoch {} on. To load the table anew, {}",
+            self.state.epoch,
+            self.reload_remedy()
+        ))
+    }
+
+    /// The newest snapshot that began after the stored position. Skipping to it costs an appended
+    /// table the events between, so there it takes one that a person asked for.
+    pub fn later_reload(&self) -> Result<Option<Arc<ControlEvent>>> {
+        let state = &self.stored.state;
+        let clears = |event: &&Arc<ControlEvent>| {
+            let ahead = event.epoch > self.state.epoch
+                && event.reason != Some(Reason::First)
+                && self.tried_reload != Some(event.epoch);
+            let later = event.stream != state.stream || ahead;
+            event.kind == ControlKind::SnapshotStart
+                && later
+                && (state.write == Write::Merge || event.reason == Some(Reason::Requested))
+        };
+        self.control.with(|log| {
+            let events = log.get(&state.table)?;
+            events
+                .iter()
+                .rev()
+                .take_while(|event| Some(event.stream) == events.last().map(|latest| latest.stream))
+                .find(clears)
+                .cloned()
+        })
+    }
+
+    pub async fn skip_to(&mut self, reload: &ControlEvent) -> Result<()> {
+        self.tried_reload = Some(reload.epoch);
+        let old = self.stored.state.clone();
+        let exists = self.context.warehouse.lease().await?.describe(&old.target).await?.is_some();
+        let mut effects = Vec::new();
+        self.state =
+            TableState::new(&old.pipeline, &old.sink, old.target.clone(), write_mode(&self.options, reload), reload);
+        if exists {
+            let TableState { topic, stream, epoch, offsets, .. } = self.state.clone();
+            self.state = TableState { topic, stream, epoch, offsets, ..old.clone() };
+            if stream != old.stream {
+                effects.extend((old.write == Write::Merge).then_some(Effect::ResetSeq { key_since: old.key_since }));
+                (self.state.key_since, self.state.snapshot_from) = (old.key_since.map(|_| 0), None);
+            }
+        }
+        self.commit(&effects).await
+    }
+}

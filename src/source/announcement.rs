@@ -1,0 +1,113 @@
+//! Publishing control events, each of which ends an epoch.
+
+use tracing::{info, warn};
+
+use super::context::Context;
+use crate::{
+    kafka::{events::Events, publisher::Batch},
+    metrics,
+    model::{
+        FORMAT, Result, Shape,
+        checkpoint::{Checkpoint, Hold, Range, Snapshot},
+        control::{Change, ControlEvent, ControlKind, Ddl, Reason},
+        rules,
+    },
+    service::log_change,
+    sqlserver::keyset::Keyset,
+};
+
+/// Control events in the making. The checkpoint changes only when they are published, so a
+/// failure on the way leaves no trace.
+pub struct Announcement {
+    pub checkpoint: Checkpoint,
+    events: Vec<ControlEvent>,
+}
+
+impl Announcement {
+    pub fn new(checkpoint: &Checkpoint) -> Self {
+        Self { checkpoint: checkpoint.clone(), events: Vec::new() }
+    }
+
+    pub fn add(&mut self, kind: ControlKind) -> &mut ControlEvent {
+        let checkpoint = &mut self.checkpoint;
+        checkpoint.epoch += 1;
+        self.events.push_mut(ControlEvent {
+            format: FORMAT,
+            kind,
+            database: checkpoint.database.clone(),
+            table: checkpoint.table.clone(),
+            topic: checkpoint.topic.clone(),
+            stream: checkpoint.stream,
+            epoch: checkpoint.epoch,
+            ends: Vec::new(),
+            seq: checkpoint.next_seq,
+            sweep: None,
+            position: checkpoint.position.to_string(),
+            ts_ms: chrono::Utc::now().timestamp_millis(),
+            reason: None,
+            shape: checkpoint.shape.clone(),
+            ddl: None,
+        })
+    }
+
+    /// Adds a DDL event, and takes the actions that `[source] ddl` has for it.
+    pub fn add_ddl(&mut self, context: &Context, ddl: Ddl) {
+        let (before, changes) = (ddl.before.clone(), ddl.changes.clone());
+        let event = self.add(ControlKind::Ddl);
+        event.ddl = Some(ddl);
+        let actions = rules::decide_all(&context.config.ddl, &event.table, &changes);
+        log_change(actions, event, &before);
+        if actions.report {
+            warn!("{}", event.report(&before));
+        }
+        if actions.holds() {
+            self.checkpoint.hold = Some(Hold { epoch: self.checkpoint.epoch, changes });
+        }
+    }
+
+    /// Abandons any snapshot under way, which then never gets an end event.
+    pub fn add_snapshot(&mut self, reason: Reason, keyset: &Keyset) {
+        let checkpoint = &mut self.checkpoint;
+        checkpoint.snapshot = Some(Snapshot {
+            first_seq: checkpoint.next_seq,
+            rows: 0,
+            order: keyset.order(),
+            ranges: vec![Range::default()],
+        });
+        metrics::RELOADS.add(&checkpoint.table, 1);
+        info!("{}: snapshot started ({})", checkpoint.table, format!("{reason:?}").to_lowercase());
+        self.add(ControlKind::SnapshotStart).reason = Some(reason);
+    }
+
+    pub async fn publish(self, context: &Context, published: &mut Checkpoint) -> Result<()> {
+        published.clone_from(&self.checkpoint);
+        context
+            .publisher
+            .publish(Batch { events: Events::default(), control: self.events, checkpoint: self.checkpoint })
+            .await
+    }
+}
+
+pub fn plain_ddl(change: Change, shape: &Shape) -> Ddl {
+    Ddl {
+        changes: vec![change],
+        statement: None,
+        before: shape.clone(),
+        renamed_to: None,
+        dba_statement: None,
+        subject: None,
+    }
+}
+
+pub async fn announce_drop(context: &Context, checkpoint: &mut Checkpoint) -> Result<()> {
+    let mut announcement = Announcement::new(checkpoint);
+    announcement.checkpoint.snapshot = None;
+    announcement.add_ddl(context, plain_ddl(Change::Drop, &checkpoint.shape));
+    announcement.publish(context, checkpoint).await
+}
+
+pub async fn announce_partitions(context: &Context, checkpoint: &mut Checkpoint) -> Result<()> {
+    let mut announcement = Announcement::new(checkpoint);
+    announcement.add(ControlKind::Repartition);
+    announcement.publish(context, checkpoint).await
+}

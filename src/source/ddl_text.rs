@@ -1,0 +1,124 @@
+//! Which columns an `ALTER TABLE` statement touches. The catalog says how they ended up; the
+//! statement only places each difference in the stream.
+
+use crate::model::name::unquote;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Touched {
+    pub added: Vec<String>,
+    pub dropped: Vec<String>,
+    pub altered: Vec<String>,
+    /// Rows came or went with no change rows: a partition switch or a truncate.
+    pub moved_rows: bool,
+}
+
+#[derive(Debug, PartialEq)]
+enum Token {
+    Word(String),
+    Quoted(String),
+    Comma,
+}
+
+impl Token {
+    fn is(&self, keyword: &str) -> bool {
+        matches!(self, Token::Word(word) if word.eq_ignore_ascii_case(keyword))
+    }
+}
+
+pub fn touched(statement: &str) -> Touched {
+    let mut touched = Touched::default();
+    let tokens = tokens(statement);
+    // The list that names go to, and whether the next name starts an item of it.
+    let mut list: Option<&mut Vec<String>> = None;
+    let mut expect_name = false;
+    for (index, token) in tokens.iter().enumerate() {
+        let after = |keyword| index > 0 && tokens[index - 1].is(keyword);
+        match token {
+            _ if token.is("ADD") => (list, expect_name) = (Some(&mut touched.added), true),
+            _ if token.is("COLUMN") && after("ALTER") => (list, expect_name) = (Some(&mut touched.altered), true),
+            _ if token.is("COLUMN") => (list, expect_name) = (Some(&mut touched.dropped), true),
+            _ if token.is("IF") || token.is("EXISTS") => {}
+            _ if ["CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "DEFAULT", "INDEX"]
+                .iter()
+                .any(|word| token.is(word)) =>
+            {
+                expect_name = false
+            }
+            _ if token.is("TRUNCATE") => touched.moved_rows = true,
+            _ if token.is("SWITCH")
+                && list.is_none()
+                && tokens.get(index + 1).is_some_and(|next| next.is("TO") || next.is("PARTITION")) =>
+            {
+                touched.moved_rows = true;
+            }
+            Token::Comma => expect_name = true,
+            Token::Word(name) | Token::Quoted(name) => {
+                if let Some(list) = list.as_mut().filter(|_| std::mem::take(&mut expect_name)) {
+                    list.push(name.clone());
+                }
+            }
+        }
+    }
+    touched
+}
+
+/// The names and commas outside comments, strings and parentheses.
+fn tokens(statement: &str) -> Vec<Token> {
+    let in_word = |c: char| c.is_alphanumeric() || "_@#$".contains(c);
+    let (mut tokens, mut rest, mut depth) = (Vec::new(), statement, 0);
+    while let Some(first) = rest.chars().next() {
+        let after_first = &rest[first.len_utf8()..];
+        let mut token = None;
+        rest = match first {
+            '-' if after_first.starts_with('-') => rest.split_once('\n').map_or("", |(_, rest)| rest),
+            '/' if after_first.starts_with('*') => rest.split_once("*/").map_or("", |(_, rest)| rest),
+            '[' | '"' | '\'' => {
+                let (name, rest) = unquote(after_first, if first == '[' { ']' } else { first }).unwrap_or_default();
+                token = (first != '\'').then_some(Token::Quoted(name));
+                rest
+            }
+            _ if in_word(first) => {
+                let (word, rest) = rest.split_at(rest.find(|c| !in_word(c)).unwrap_or(rest.len()));
+                token = Some(Token::Word(word.to_owned()));
+                rest
+            }
+            _ => {
+                depth += i32::from(first == '(') - i32::from(first == ')');
+                token = (first == ',').then_some(Token::Comma);
+                after_first
+            }
+        };
+        tokens.extend(token.filter(|_| depth == 0));
+    }
+    tokens
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_columns_and_nothing_else() {
+        let add = touched(
+            "/* add x */ alter table [add].t ADD [a]]b] decimal(9,2) DEFAULT ('x, y'), c int, CONSTRAINT d DEFAULT 0 FOR hidden -- , e",
+        );
+        assert_eq!(add, Touched { added: vec!["a]b".into(), "c".into()], ..Touched::default() });
+        assert_eq!(touched("ALTER TABLE t DROP COLUMN IF EXISTS a, \"b c\"").dropped, ["a", "b c"]);
+        assert_eq!(touched("ALTER TABLE t ALTER COLUMN é varchar(9) NOT NULL").altered, ["é"]);
+        assert_eq!(touched("ALTER TABLE t DROP CONSTRAINT a, b"), Touched::default());
+        assert!(touched("ALTER TABLE t SWITCH PARTITION 2 TO u").moved_rows);
+        assert!(!touched("ALTER TABLE switch ADD switch bit").moved_rows);
+    }
+
+    #[test]
+    fn any_name_is_found_however_it_is_spelled() {
+        let mut rng = fastrand::Rng::with_seed(10);
+        for _ in 0..3000 {
+            let name: String = (0..rng.usize(1..8))
+                .map(|_| rng.choice(["]", "[", "'", "(", ",", "--", "/*", " ADD ", "é"]).unwrap())
+                .collect();
+            let statement = format!("ALTER TABLE t ADD {} int", crate::model::name::bracket(&name));
+            assert_eq!(touched(&statement).added, [name]);
+        }
+    }
+}

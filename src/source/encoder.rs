@@ -1,0 +1,231 @@
+//! From the server's rows to encoded events.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
+use super::{context::Context, task::Task};
+use crate::{
+    avro::{
+        event::{Image, Op, Stamp, Writer},
+        layout::{Field, Layout},
+    },
+    config::InvalidText,
+    kafka::events::Events,
+    metrics,
+    model::{Error, Result, TableName, Value, checkpoint::Checkpoint},
+    sqlserver::{
+        Row,
+        projection::{Cell, Projection},
+    },
+};
+
+/// Made once for each epoch of a table.
+pub struct Plan {
+    pub writer: Writer,
+    table: TableName,
+    epoch: i32,
+    partitions: usize,
+    max_event_bytes: usize,
+    invalid_text: InvalidText,
+    reload_remedy: String,
+}
+
+/// Registers the schemas of a checkpoint's shape. Also returns the subject that took one, if the
+/// topic's own refused it.
+pub async fn register(context: &Context, checkpoint: &Checkpoint) -> Result<(Writer, Option<String>)> {
+    let (layout, topic) = (Layout::new(&checkpoint.shape, context.config.time_precision), &checkpoint.topic);
+    let value = context.registry.register(&format!("{topic}-value"), &layout.value_schema(topic)).await?;
+    let key = match layout.key.is_empty() {
+        true => None,
+        false => Some(context.registry.register(&format!("{topic}-key"), &layout.key_schema(topic)).await?),
+    };
+    let writer = Writer::new(
+        layout,
+        key.as_ref().map(|key| key.id),
+        value.id,
+        &checkpoint.database,
+        &checkpoint.table,
+        checkpoint.stream,
+    );
+    Ok((writer, value.other_subject.or(key.and_then(|key| key.other_subject))))
+}
+
+impl Plan {
+    pub async fn new(task: &Task, checkpoint: &Checkpoint) -> Result<Plan> {
+        Ok(Plan {
+            writer: register(&task.context, checkpoint).await?.0,
+            table: task.name.clone(),
+            epoch: checkpoint.epoch,
+            partitions: checkpoint.ends.len(),
+            max_event_bytes: task.context.cluster.config.max_event_bytes(),
+            invalid_text: task.options.invalid_text,
+            reload_remedy: task.reload_remedy(),
+        })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.writer.layout
+    }
+
+    /// Selects the layout's fields, in its order, each under the name that `name` gives its column.
+    pub fn projection<'a>(&self, first_cell: usize, name: impl Fn(i32) -> Option<&'a str>) -> Projection {
+        let mut projection = Projection::new(first_cell, self.max_event_bytes);
+        for field in &self.layout().fields {
+            projection.push(name(field.column_id), field.sql_type);
+        }
+        projection
+    }
+
+    /// Names the row by its key, the only values that a log may hold.
+    fn bad_row(&self, row: Cells<'_>, problem: &str, remedy: &str) -> Error {
+        let mut text = String::new();
+        let spell = |index: &usize| {
+            let value = match row.projection.cell(row.row, *index, &mut text) {
+                Cell::Exact(value) => value.to_string(),
+                Cell::Mended(text) => text.to_owned(),
+            };
+            format!("{} = {}", self.layout().fields[*index].name, value.escape_debug().take(200).collect::<String>())
+        };
+        let key: Vec<String> = self.layout().key.iter().map(spell).collect();
+        let which = if key.is_empty() { "a row".to_owned() } else { format!("the row with {}", key.join(", ")) };
+        Error::table(format!("{which} {problem}. Mend the row and {}, or {remedy}", self.reload_remedy))
+    }
+
+    fn too_large(&self, row: Cells<'_>, (index, size): (usize, usize)) -> Error {
+        let (column, limit) = (&self.layout().fields[index].name, self.max_event_bytes >> 20);
+        let problem =
+            format!("makes an event larger than the limit of {limit} MiB: its column `{column}` holds {size} bytes");
+        self.bad_row(row, &problem, "put the column in exclude_columns, or raise max_event_mb under [kafka]")
+    }
+}
+
+/// A row, with the projection that selected it.
+#[derive(Clone, Copy)]
+pub struct Cells<'a> {
+    pub projection: &'a Projection,
+    pub row: &'a Row,
+}
+
+/// One reader's buffers.
+pub struct Encoder {
+    pub plan: Arc<Plan>,
+    pub before: Image,
+    pub after: Image,
+    pub events: Events,
+    /// Shared by the readers of one snapshot round.
+    next_seq: Arc<AtomicI64>,
+    text: String,
+    published_ms: i64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Side {
+    Before,
+    After,
+}
+
+/// When a change was committed. A snapshot row has none.
+#[derive(Default)]
+pub struct Commit {
+    pub lsn: String,
+    pub utc_ms: i64,
+}
+
+impl Encoder {
+    pub fn new(plan: Arc<Plan>, next_seq: Arc<AtomicI64>) -> Self {
+        Self {
+            plan,
+            next_seq,
+            before: Image::default(),
+            after: Image::default(),
+            events: Events::default(),
+            text: String::new(),
+            published_ms: 0,
+        }
+    }
+
+    pub fn fill(&mut self, side: Side, row: Cells<'_>) -> Result<()> {
+        self.fill_from(side, row, |_| row.row)
+    }
+
+    /// Encodes a row, taking each field from the row that `pick` gives for it.
+    pub fn fill_from<'a>(&mut self, side: Side, row: Cells<'_>, pick: impl Fn(usize) -> &'a Row) -> Result<()> {
+        let plan = &*self.plan;
+        if let Some(largest) = row.projection.oversize(row.row) {
+            return Err(plan.too_large(row, largest));
+        }
+        let image = match side {
+            Side::Before => &mut self.before,
+            Side::After => &mut self.after,
+        };
+        image.clear();
+        for (index, field) in plan.layout().fields.iter().enumerate() {
+            let value = match row.projection.cell(pick(index), index, &mut self.text) {
+                Cell::Exact(value) => value,
+                // Never in a key: two keys could become one.
+                Cell::Mended(text) if plan.invalid_text == InvalidText::Replace && !field.in_key => {
+                    metrics::TEXT_REPLACED.add(&plan.table, 1);
+                    Value::Text(text)
+                }
+                Cell::Mended(_) => return Err(invalid_text(plan, row, field)),
+            };
+            let pushed = image.push(field, value);
+            pushed.map_err(|cause| {
+                plan.bad_row(
+                    row,
+                    &format!("cannot be encoded at its column `{}`: {cause}", field.name),
+                    "choose another `key`",
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn same_key(&self) -> bool {
+        self.before.key(self.plan.layout()).eq(self.after.key(self.plan.layout()))
+    }
+
+    /// Adds an event made of the images filled last. `row` is only for naming it in an error.
+    pub fn emit(&mut self, op: Op, with_before: bool, commit: Option<&Commit>, row: Cells<'_>) -> Result<()> {
+        if self.events.count() == 0 {
+            self.published_ms = chrono::Utc::now().timestamp_millis();
+        }
+        let plan = &*self.plan;
+        let (before, after) = (with_before.then_some(&self.before), (op != Op::Delete).then_some(&self.after));
+        let keyed = after.unwrap_or(&self.before);
+        let stamp = Stamp {
+            epoch: plan.epoch,
+            seq: self.next_seq.fetch_add(1, Ordering::Relaxed),
+            committed_ms: commit.map_or(self.published_ms, |commit| commit.utc_ms),
+            commit_lsn: commit.map(|commit| commit.lsn.as_str()),
+            published_ms: self.published_ms,
+        };
+        let count = self.events.count();
+        let size = self.events.push(
+            plan.partitions,
+            |out| plan.writer.write_key(keyed, out),
+            |out| plan.writer.write_value(op, before, after, stamp, out),
+        );
+        if size > plan.max_event_bytes {
+            self.events.truncate(count);
+            let largest = before.into_iter().chain(after).map(Image::largest).max_by_key(|(_, size)| *size);
+            return Err(plan.too_large(row, largest.unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    pub fn next_seq(&self) -> i64 {
+        self.next_seq.load(Ordering::Relaxed)
+    }
+}
+
+fn invalid_text(plan: &Plan, row: Cells<'_>, field: &Field) -> Error {
+    let problem = format!("holds half of a surrogate pair in its column `{}`, which is not valid Unicode", field.name);
+    let remedy = match field.in_key {
+        true => "choose another `key`",
+        false => "set invalid_text = \"replace\" for the table to put U+FFFD in its place",
+    };
+    plan.bad_row(row, &problem, remedy)
+}

@@ -1,0 +1,151 @@
+//! The source: SQL Server to Kafka.
+//!
+//! There is one way to start and to recover: fence earlier writers, read the checkpoints, resume.
+
+mod announcement;
+mod capture_job;
+mod context;
+mod ddl_text;
+mod discovery;
+mod encoder;
+mod evolve;
+mod instances;
+mod poller;
+mod selection;
+mod snapshot;
+mod stream;
+mod table;
+mod task;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tracing::info;
+
+use self::{context::Context, discovery::Discovery};
+use crate::{
+    avro::{self, registry::Registry},
+    config::Pipeline,
+    kafka::{
+        Cluster, checkpoints, journal,
+        publisher::{Outcome, Transactions},
+        reader::Until,
+    },
+    model::{Error, Result, TableName},
+    service::{Backoff, Run},
+    sqlserver::{Server, catalog, clock::Clock},
+};
+
+/// What lasts from one recovery to the next.
+struct Source {
+    pipeline: Arc<Pipeline>,
+    cluster: Arc<Cluster>,
+    registry: Arc<Registry>,
+    run: Run,
+    backoff: Backoff,
+    token: String,
+    has_owned: bool,
+    /// Tables whose events the broker refuses.
+    refused: BTreeMap<TableName, Error>,
+}
+
+pub async fn run(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Result<()> {
+    let registry = Arc::new(Registry::new(&pipeline.registry)?);
+    let (backoff, token) = (Backoff::at_start(&run), uuid::Uuid::new_v4().to_string());
+    let mut source = Source {
+        pipeline,
+        cluster,
+        registry,
+        run: run.clone(),
+        backoff,
+        token,
+        has_owned: false,
+        refused: BTreeMap::new(),
+    };
+    while !run.shutdown.is_cancelled() {
+        let published = run.board.events();
+        let Err(error) = source.attempt().await else { break };
+        if run.board.events() > published {
+            source.backoff.succeeded();
+        }
+        run.board.status().trouble = Some(error.message.clone());
+        source.backoff.after(error).await?;
+    }
+    Ok(())
+}
+
+impl Source {
+    async fn attempt(&mut self) -> Result<()> {
+        let shutdown = self.run.shutdown.clone();
+        let Some(recovered) = shutdown.run_until_cancelled(self.recover()).await else { return Ok(()) };
+        let (discovery, mut publisher) = recovered?;
+        self.backoff.started();
+
+        // The publisher commits what it was handed, and ends, once the tables have let go of it.
+        let (outcome, published) = tokio::select! {
+            biased;
+            published = &mut publisher => (Ok(()), published),
+            outcome = discovery.run() => (outcome, publisher.await),
+        };
+        match published.expect("the publisher reports how it ended") {
+            Ok(()) => outcome,
+            Err(failure) => {
+                let Some(table) = failure.refused else { return Err(failure.error) };
+                let retry = Error::retry(format!("{table}: {}", failure.error));
+                self.refused.insert(table, failure.error);
+                Err(retry)
+            }
+        }
+    }
+
+    async fn recover(&mut self) -> Result<(Discovery, Outcome)> {
+        let (cluster, config) = (&self.cluster, self.pipeline.source()?);
+        let server = Server::new(config)?;
+        let database = catalog::database(&server).await.map_err(|error| match self.has_owned {
+            // Someone may be turning CDC off and on, which a reload will mend.
+            true => Error::retry(error),
+            false => error,
+        })?;
+        let clock = Clock::new(&server, config.time_zone.as_deref()).await?;
+        let listing = catalog::list(&server).await?;
+        let (control, checkpoint_topic) = (cluster.topics.control(), cluster.topics.checkpoints());
+        let (commands, ..) =
+            tokio::try_join!(journal::commands(cluster), cluster.ensure(&control), cluster.ensure(&checkpoint_topic))?;
+        let control_schema =
+            self.registry.register(&format!("{}-value", control.name), avro::control::SCHEMA).await?.id;
+
+        // Both checks come before the fence, which would end a healthy source.
+        if self.has_owned {
+            let owner = checkpoints::read(cluster, Until::Committed).await?.owner;
+            if owner.is_some_and(|owner| owner != self.token) {
+                return Err(Error::process(
+                    "another source has taken over this pipeline, so this one is fenced and has written nothing since",
+                ));
+            }
+        } else {
+            discovery::check_names(&self.pipeline, cluster, &listing).await?;
+        }
+        let transactions = Transactions::fence(cluster, &self.token).await?;
+        self.has_owned = true;
+        let checkpoints = checkpoints::read(cluster, Until::Settled).await?.tables;
+        if let Some(other) = checkpoints.values().find(|checkpoint| checkpoint.database != database) {
+            return Err(Error::process(format!(
+                "the pipeline `{}` already reads the database {}. Give this one another name",
+                self.pipeline.name, other.database
+            )));
+        }
+        info!("source: reading {database} on {}, with {} checkpoints", config.host, checkpoints.len());
+
+        let (publisher, outcome) = transactions.spawn(control_schema, self.run.board.clone());
+        let parts = context::Parts {
+            server,
+            clock,
+            database,
+            publisher,
+            commands,
+            cluster: cluster.clone(),
+            registry: self.registry.clone(),
+        };
+        let context = Context::new(self.pipeline.clone(), self.run.clone(), parts)?;
+        Ok((Discovery::new(context, listing, checkpoints, self.refused.clone()), outcome))
+    }
+}

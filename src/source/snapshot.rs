@@ -1,0 +1,181 @@
+//! Reading a whole table, with no lock, while it changes.
+//!
+//! The stream's position is fixed before the first read, so every commit that a read misses is
+//! streamed later, as a whole row. The stream stands still while a range is in flight, so no
+//! snapshot row follows a newer event for its key. Each batch moves its range's lower bound in the
+//! checkpoint, so a restart reads no row twice.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering},
+};
+
+use tokio::{sync::mpsc, task::JoinSet};
+
+use super::{
+    context::Context,
+    encoder::{Cells, Encoder, Side},
+    selection,
+    table::Table,
+    task::Interrupt,
+};
+use crate::{
+    avro::event::Op,
+    kafka::events::Events,
+    model::{
+        Error, Result,
+        checkpoint::{Parameter, Range, Snapshot},
+        control::Reason,
+    },
+    service::joined,
+    sqlserver::{
+        Row, Statement,
+        keyset::{self, Keyset},
+        projection::Projection,
+    },
+};
+
+/// Some rows of one range.
+struct Chunk {
+    range: usize,
+    events: Events,
+    /// The key of the last row, unless the range is finished.
+    reached: Option<Vec<Parameter>>,
+}
+
+/// What the readers of a round share.
+struct Round {
+    context: Arc<Context>,
+    projection: Projection,
+    /// Where the projection has the columns that the ranges are in terms of.
+    bound_columns: Vec<usize>,
+    chunks: mpsc::Sender<Chunk>,
+}
+
+impl Table<'_> {
+    fn snapshot(&mut self) -> &mut Snapshot {
+        self.checkpoint.snapshot.as_mut().expect("a snapshot is under way")
+    }
+
+    /// Reads a few ranges side by side.
+    pub async fn snapshot_round(&mut self) -> Result<(), Interrupt> {
+        let keyset = Keyset::for_paging(&self.live);
+        let snapshot = self.snapshot();
+        if snapshot.ranges.is_empty() {
+            return self.end_snapshot().await;
+        }
+        if snapshot.order != keyset.order() || keyset.columns.is_empty() && snapshot.rows > 0 {
+            return self.start_snapshot(Reason::Interrupted).await;
+        }
+        let (context, plan) = (self.context.clone(), self.plan().await?);
+        let _turn = context.snapshots.acquire().await;
+        self.check_key().await?;
+        let width = context.config.max_concurrent_queries.get() as usize;
+        let mut ranges: Vec<Option<Range>> = self.split(&keyset, width).await?.into_iter().map(Some).collect();
+
+        let mut projection = plan.projection(0, |id| Some(&self.live.column(id)?.name));
+        let field_of = |id| plan.layout().fields.iter().position(|field| field.column_id == id);
+        let bound_columns = keyset
+            .columns
+            .iter()
+            .map(|column| field_of(column.id).unwrap_or_else(|| projection.push(Some(&column.name), column.sql_type)))
+            .collect();
+        let (chunks, mut arrivals) = mpsc::channel(width.min(4));
+        let round = Arc::new(Round { context: context.clone(), projection, bound_columns, chunks });
+        let next_seq = Arc::new(AtomicI64::new(self.checkpoint.next_seq));
+        let mut readers = JoinSet::new();
+        for (index, range) in ranges.iter().flatten().take(width).enumerate() {
+            let statement = keyset.read(&round.projection, range);
+            readers.spawn(round.clone().read(index, statement, Encoder::new(plan.clone(), next_seq.clone())));
+        }
+        drop(round);
+
+        let mut arrived = Vec::new();
+        while arrivals.recv_many(&mut arrived, width).await > 0 {
+            self.guard().await?;
+            for Chunk { range, events, reached } in arrived.drain(..) {
+                match (reached, &mut ranges[range]) {
+                    (Some(key), Some(range)) => range.after = Some(key).filter(|key| !key.is_empty()),
+                    (_, finished) => *finished = None,
+                }
+                self.checkpoint.next_seq = next_seq.load(Ordering::Relaxed);
+                let snapshot = self.snapshot();
+                snapshot.rows += events.count() as u64;
+                snapshot.ranges = ranges.iter().flatten().cloned().collect();
+                self.publish(events).await?;
+            }
+            self.task.backoff.succeeded();
+            self.show();
+        }
+        while let Some(read) = readers.join_next().await {
+            joined(read)?;
+        }
+        Ok(())
+    }
+
+    /// Cuts ranges off the open end until there are enough for a round.
+    async fn split(&mut self, keyset: &Keyset, width: usize) -> Result<Vec<Range>> {
+        let mut ranges = self.snapshot().ranges.clone();
+        while ranges.len() <= width && !keyset.columns.is_empty() {
+            let Some(open) = ranges.last_mut().filter(|last| last.through.is_none()) else { break };
+            let (statement, projection) =
+                keyset.boundary(open.after.clone(), self.context.config.max_rows_per_query.get());
+            let Some(row) = self.context.server.lease().await?.first_row(statement).await? else { break };
+            let key = keyset::bound(&projection, &row, 0..keyset.columns.len());
+            open.through = Some(key.clone());
+            ranges.push(Range { after: Some(key), through: None });
+        }
+        Ok(ranges)
+    }
+
+    /// Rows that share a key would silently become one.
+    async fn check_key(&mut self) -> Result<()> {
+        let shape = &self.checkpoint.shape;
+        let unchecked = !shape.key.is_empty() && !selection::key_is_enforced(&self.live, shape);
+        let Some(keyset) = Keyset::on(&self.live, &shape.key)
+            .filter(|_| unchecked && self.checkpoint.snapshot.as_ref().is_some_and(|snapshot| snapshot.rows == 0))
+        else {
+            return Ok(());
+        };
+        match self.context.server.lease().await?.first_row(keyset.any_duplicate()).await? {
+            Some(_) => Err(Error::table(
+                "several rows share one value of `key`, and would become one. Set `key` to columns that identify a row",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Round {
+    async fn read(self: Arc<Self>, range: usize, statement: Statement, mut encoder: Encoder) -> Result<(), Interrupt> {
+        let mut lease = self.context.server.lease().await?;
+        let mut rows = lease.query(statement).await?;
+        let batch_bytes = self.context.snapshot_batch_bytes();
+        let mut last = None;
+        while let Some(row) = rows.next().await? {
+            let cells = Cells { projection: &self.projection, row: &row };
+            if let Err(error) =
+                encoder.fill(Side::After, cells).and_then(|()| encoder.emit(Op::Read, false, None, cells))
+            {
+                if last.is_some() && !self.bound_columns.is_empty() {
+                    self.hand_over(range, &mut encoder, last.as_ref()).await;
+                }
+                return Err(Interrupt::BadRow(error));
+            }
+            last = Some(row);
+            if encoder.events.size() >= batch_bytes {
+                self.hand_over(range, &mut encoder, last.take().as_ref()).await;
+            }
+        }
+        self.hand_over(range, &mut encoder, None).await;
+        Ok(())
+    }
+
+    async fn hand_over(&self, range: usize, encoder: &mut Encoder, last: Option<&Row>) {
+        let reached = last.map(|row| keyset::bound(&self.projection, row, self.bound_columns.iter().copied()));
+        let events = std::mem::take(&mut encoder.events);
+        self.context.pace(events.size()).await;
+        // With the round given up, this task is about to be aborted.
+        let _ = self.chunks.send(Chunk { range, events, reached }).await;
+    }
+}

@@ -1,0 +1,164 @@
+//! Capture instances, their DDL history, and how far the capture job has come.
+
+use super::{Row, Server, Statement};
+use crate::model::{
+    Lsn, Result, TableName,
+    checkpoint::{Anchor, Instance},
+    name::{bracket, literal},
+};
+
+#[derive(Clone, Debug)]
+pub struct CaptureInstance {
+    pub id: Instance,
+    pub role: Option<String>,
+    /// Unknown until capture has reached the instance's creation.
+    pub min_lsn: Option<Lsn>,
+    /// Source column ids with their names in the change table, in the order of the update mask.
+    pub columns: Vec<(i32, String)>,
+    /// The login may select from the change table, and the server records the order of changes.
+    pub direct: bool,
+    pub may_join_times: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct DdlRecord {
+    pub lsn: Lsn,
+    pub statement: String,
+    /// A captured column changed its type.
+    pub retyped: bool,
+}
+
+/// What must still hold after a read for its rows to be trusted.
+pub struct Footing {
+    /// `None` once the instance is gone.
+    pub min_lsn: Option<Lsn>,
+    pub modified: Option<i64>,
+    pub anchor_ticks: Option<i64>,
+}
+
+pub async fn instances(server: &Server, table: &TableName) -> Result<Vec<CaptureInstance>> {
+    let sql = "EXEC sys.sp_cdc_help_change_data_capture @source_schema = @P1, @source_name = @P2";
+    let rows = server.rows(Statement::new(sql, [table.schema.as_str().into(), table.name.as_str().into()])).await?;
+    let mut instances = Vec::new();
+    for row in rows {
+        let id = Instance { name: row.get(2)?, object_id: row.get(3)? };
+        let sql = "SELECT sys.fn_cdc_get_min_lsn(@P1), HAS_PERMS_BY_NAME(@P2, N'OBJECT', N'SELECT'), \
+             (SELECT COUNT(*) FROM sys.columns WHERE object_id = @P3 AND name = N'__$command_id'), \
+             HAS_PERMS_BY_NAME(N'cdc.lsn_time_mapping', N'OBJECT', N'SELECT'); \
+             EXEC sys.sp_cdc_get_captured_columns @capture_instance = @P1";
+        let parameters = [id.name.as_str().into(), change_table(&id).as_str().into(), id.object_id.into()];
+        let details = server.rows(Statement::new(sql, parameters)).await?;
+        let Some((access, columns)) = details.split_first() else { continue };
+        let columns = columns.iter().map(|row| Ok((row.get(5)?, row.get(4)?, row.get(3)?)));
+        let mut columns = columns.collect::<Result<Vec<(i32, i32, String)>>>()?;
+        columns.sort();
+        let granted = |cell| access.get::<Option<bool>>(cell).map(|granted| granted == Some(true));
+        let instance = CaptureInstance {
+            id,
+            role: row.get(9)?,
+            min_lsn: min_lsn(access)?,
+            columns: columns.into_iter().map(|(_, id, name)| (id, name)).collect(),
+            direct: granted(1)? && granted(2)?,
+            may_join_times: granted(3)?,
+        };
+        instances.push(((row.get::<i64>(12)?, instance.min_lsn.is_none(), instance.min_lsn), instance));
+    }
+    instances.sort_by_key(|(created, _)| *created);
+    Ok(instances.into_iter().map(|(_, instance)| instance).collect())
+}
+
+/// The function answers zeros for an instance that is unknown or denied.
+fn min_lsn(row: &Row) -> Result<Option<Lsn>> {
+    Ok(row.get::<Option<Lsn>>(0)?.filter(|lsn| *lsn != Lsn::ZERO))
+}
+
+pub(super) fn change_table(instance: &Instance) -> String {
+    format!("cdc.{}", bracket(&format!("{}_CT", instance.name)))
+}
+
+pub(super) fn change_function(instance: &Instance) -> String {
+    format!("cdc.{}", bracket(&format!("fn_cdc_get_all_changes_{}", instance.name)))
+}
+
+/// In log order. A statement appears only once capture has reached it.
+pub async fn ddl_history(server: &Server, instance: &Instance) -> Result<Vec<DdlRecord>> {
+    let sql = "EXEC sys.sp_cdc_get_ddl_history @capture_instance = @P1";
+    let rows = server.rows(Statement::new(sql, [instance.name.as_str().into()])).await?;
+    let record = |row: &Row| {
+        Ok(DdlRecord { retyped: row.get::<Option<bool>>(3)? == Some(true), statement: row.get(4)?, lsn: row.get(5)? })
+    };
+    let mut history = rows.iter().map(record).collect::<Result<Vec<_>>>()?;
+    history.sort_by_key(|record| record.lsn);
+    Ok(history)
+}
+
+pub async fn footing(server: &Server, instance: &Instance, object_id: i32, anchor: Lsn) -> Result<Footing> {
+    // Cleanup raises the minimum before it deletes, so the minimum is read last.
+    let sql = "SELECT (SELECT modify_date FROM sys.objects WHERE object_id = @P2), \
+         sys.fn_cdc_map_lsn_to_time(CAST(@P3 AS binary(10))); SELECT sys.fn_cdc_get_min_lsn(@P1)";
+    let rows =
+        server.rows(Statement::new(sql, [instance.name.as_str().into(), object_id.into(), anchor.into()])).await?;
+    Ok(Footing { modified: rows[0].get(0)?, anchor_ticks: rows[0].get(1)?, min_lsn: min_lsn(&rows[1])? })
+}
+
+/// The newest captured commit, if there is one yet, and whether `earlier` is still in its history.
+pub async fn head(server: &Server, earlier: Option<Anchor>) -> Result<(Option<Anchor>, bool)> {
+    let sql = "DECLARE @max binary(10) = sys.fn_cdc_get_max_lsn(); \
+         SELECT @max, sys.fn_cdc_map_lsn_to_time(@max), sys.fn_cdc_map_lsn_to_time(CAST(@P1 AS binary(10)))";
+    let row = server.row(Statement::new(sql, [earlier.map_or(Lsn::ZERO, |earlier| earlier.lsn).into()])).await?;
+    let head = row.get::<Option<Lsn>>(0)?.zip(row.get(1)?).map(|(lsn, local_ticks)| Anchor { lsn, local_ticks });
+    Ok((head, row.get::<Option<i64>>(2)? == earlier.map(|earlier| earlier.local_ticks)))
+}
+
+/// Times are ticks on the server's clock.
+pub struct JobActivity {
+    pub now: i64,
+    /// Absent when the login may not see the job's scans.
+    pub scans: Option<Scans>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Scans {
+    pub last_ended: Option<i64>,
+    /// When a scan last found nothing left to capture.
+    pub last_empty: Option<i64>,
+}
+
+pub async fn job_activity(server: &Server) -> Result<JobActivity> {
+    // A secondary shows no scans, since the job runs on the primary.
+    let sql = "SELECT GETDATE(); \
+         IF (HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), N'DATABASE', N'VIEW DATABASE STATE') = 1 \
+         AND CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(20)) = N'READ_WRITE') \
+         SELECT MAX(end_time), MAX(CASE WHEN tran_count = 0 AND error_count = 0 THEN end_time END) \
+         FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0";
+    let rows = server.rows(sql).await?;
+    let scans = rows.get(1).map(|row| Ok(Scans { last_ended: row.get(0)?, last_empty: row.get(1)? })).transpose()?;
+    Ok(JobActivity { now: rows[0].get(0)?, scans })
+}
+
+/// The statement that makes a second instance with these columns and the same gating role.
+pub fn enable_statement(table: &TableName, beside: &CaptureInstance, columns: &[&str]) -> String {
+    let (stem, number) = match beside.id.name.rsplit_once("_v").map(|(stem, number)| (stem, number.parse::<u16>())) {
+        Some((stem, Ok(number))) => (stem, u32::from(number) + 1),
+        _ => (beside.id.name.as_str(), 2),
+    };
+    let name = format!("{}_v{number}", &stem[..stem.floor_char_boundary(93)]);
+    let columns: Vec<String> = columns.iter().map(|name| bracket(name)).collect();
+    format!(
+        "EXEC sys.sp_cdc_enable_table @source_schema = {}, @source_name = {}, @capture_instance = {}, @role_name = {}, @captured_column_list = {};",
+        literal(&table.schema),
+        literal(&table.name),
+        literal(&name),
+        beside.role.as_deref().map_or("NULL".to_owned(), literal),
+        literal(&columns.join(", "))
+    )
+}
+
+pub fn disable_statement(table: &TableName, instance: &str) -> String {
+    format!(
+        "EXEC sys.sp_cdc_disable_table @source_schema = {}, @source_name = {}, @capture_instance = {};",
+        literal(&table.schema),
+        literal(&table.name),
+        literal(instance)
+    )
+}

@@ -1,0 +1,173 @@
+//! What the catalog says of the database and its tables now, which can be ahead of the stream.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Row, Server, Statement,
+    capture::{self, CaptureInstance},
+};
+use crate::model::{
+    Error, Result, SqlType, TableName,
+    name::{bracket, literal},
+};
+
+const TABLES: &str = "SELECT t.object_id, s.name, t.name, t.modify_date, t.is_tracked_by_cdc \
+     FROM sys.tables AS t JOIN sys.schemas AS s ON s.schema_id = t.schema_id \
+     WHERE t.is_ms_shipped = 0 AND s.name <> N'cdc'";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub object_id: i32,
+    pub name: TableName,
+    /// Ticks on the server's clock. Every DDL statement on the table moves it.
+    pub modified: i64,
+    pub tracked: bool,
+    /// The ids of its change tables. Filled only by [`list`].
+    pub instances: Vec<i32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LiveColumn {
+    pub id: i32,
+    pub name: String,
+    pub type_name: String,
+    /// `None` for a type that we cannot read exactly.
+    pub sql_type: Option<SqlType>,
+    pub collation: Option<String>,
+    pub nullable: bool,
+    /// Computed, or a column set: change rows hold NULL for it.
+    pub derived: bool,
+}
+
+/// A unique index with no filter. Each column comes with whether it descends.
+pub type UniqueIndex = Vec<(i32, bool)>;
+
+#[derive(Clone, Debug)]
+pub struct LiveTable {
+    pub entry: Entry,
+    /// Ticks on the server's clock. Every DDL statement that shaped the table committed earlier.
+    pub described_at: i64,
+    pub columns: Vec<LiveColumn>,
+    /// Those without NULLs, the primary key first.
+    pub unique_indexes: Vec<UniqueIndex>,
+    pub estimated_rows: u64,
+    /// It was renamed, and another table has the name that it had.
+    pub name_taken: bool,
+    /// Oldest first.
+    pub instances: Vec<CaptureInstance>,
+}
+
+/// The database's name as the server spells it, once CDC is known to be on.
+pub async fn database(server: &Server) -> Result<String> {
+    let row = server.row("SELECT name, is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()").await?;
+    let name: String = row.get(0)?;
+    if !row.get::<bool>(1)? {
+        return Err(Error::process(format!(
+            "CDC is turned off for the database {name}. Have a DBA run: USE {}; EXEC sys.sp_cdc_enable_db;",
+            bracket(&name)
+        )));
+    }
+    Ok(name)
+}
+
+/// Changes whenever an object is made, altered or dropped, capture instances included.
+pub async fn fingerprint(server: &Server) -> Result<(i32, Option<i32>)> {
+    let row = server.row("SELECT COUNT(*), CHECKSUM_AGG(CHECKSUM(object_id, modify_date)) FROM sys.objects").await?;
+    Ok((row.get(0)?, row.get(1)?))
+}
+
+pub async fn list(server: &Server) -> Result<BTreeMap<TableName, Entry>> {
+    let entries = server.rows(TABLES).await?.iter().map(entry).collect::<Result<Vec<_>>>()?;
+    let mut by_id: BTreeMap<i32, Entry> = entries.into_iter().map(|entry| (entry.object_id, entry)).collect();
+    if by_id.values().any(|entry| entry.tracked) {
+        for row in server.rows("EXEC sys.sp_cdc_help_change_data_capture").await? {
+            if let Some(entry) = by_id.get_mut(&row.get(4)?) {
+                entry.instances.push(row.get(3)?);
+            }
+        }
+    }
+    Ok(by_id.into_values().map(|entry| (entry.name.clone(), entry)).collect())
+}
+
+/// The table that has this name now, and the one that has this id: a rename parts them.
+pub async fn locate(server: &Server, name: &TableName, object_id: i32) -> Result<Vec<Entry>> {
+    let sql = format!("{TABLES} AND (t.object_id = @P1 OR (s.name = @P2 AND t.name = @P3))");
+    let parameters = [object_id.into(), name.schema.as_str().into(), name.name.as_str().into()];
+    server.rows(Statement::new(sql, parameters)).await?.iter().map(entry).collect()
+}
+
+fn entry(row: &Row) -> Result<Entry> {
+    let name = TableName::new(row.get::<String>(1)?, row.get::<String>(2)?);
+    Ok(Entry { object_id: row.get(0)?, name, modified: row.get(3)?, tracked: row.get(4)?, instances: Vec::new() })
+}
+
+pub async fn describe(server: &Server, entry: Entry) -> Result<LiveTable> {
+    // Alias types have ids above 255, and travel as their base type.
+    let sql = "SELECT column_id, name, \
+         TYPE_NAME(CASE WHEN user_type_id > 255 AND system_type_id <> 240 THEN system_type_id ELSE user_type_id END), \
+         max_length, precision, scale, collation_name, is_nullable, is_computed, is_column_set \
+         FROM sys.columns WHERE object_id = @P1 ORDER BY column_id; \
+         SELECT i.index_id, c.column_id, c.is_descending_key \
+         FROM sys.indexes AS i JOIN sys.index_columns AS c ON c.object_id = i.object_id AND c.index_id = i.index_id \
+         WHERE i.object_id = @P1 AND c.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
+         AND i.is_hypothetical = 0 AND c.key_ordinal > 0 ORDER BY i.is_primary_key DESC, i.index_id, c.key_ordinal; \
+         SELECT GETDATE(), SUM(rows) FROM sys.partitions WHERE object_id = @P1 AND index_id < 2";
+    let sets = server.result_sets(Statement::new(sql, [entry.object_id.into()])).await?;
+    let [columns, index_columns, size] = &sets[..] else {
+        return Err(Error::retry("SQL Server returned only part of the table's description"));
+    };
+    let columns = columns.iter().map(column).collect::<Result<Vec<_>>>()?;
+
+    let index_columns = index_columns.iter().map(|row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))));
+    let index_columns = index_columns.collect::<Result<Vec<(i32, (i32, bool))>>>()?;
+    let not_null = |id: i32| columns.iter().any(|column| column.id == id && !column.nullable);
+    let unique_indexes = index_columns
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|index| index.iter().map(|(_, column)| *column).collect::<UniqueIndex>())
+        .filter(|index| index.iter().all(|(id, _)| not_null(*id)))
+        .collect();
+
+    let (described_at, estimated_rows) = (size[0].get(0)?, size[0].get::<Option<i64>>(1)?.unwrap_or(0).unsigned_abs());
+    let instances = if entry.tracked { capture::instances(server, &entry.name).await? } else { Vec::new() };
+    Ok(LiveTable { entry, described_at, columns, unique_indexes, estimated_rows, name_taken: false, instances })
+}
+
+fn column(row: &Row) -> Result<LiveColumn> {
+    let type_name = row.get::<Option<String>>(2)?.unwrap_or_else(|| "a CLR type".to_owned());
+    Ok(LiveColumn {
+        id: row.get(0)?,
+        name: row.get(1)?,
+        sql_type: SqlType::from_catalog(&type_name, row.get(3)?, row.get(4)?, row.get(5)?),
+        type_name,
+        collation: row.get(6)?,
+        nullable: row.get(7)?,
+        derived: row.get::<bool>(8)? || row.get(9)?,
+    })
+}
+
+impl LiveTable {
+    pub fn column(&self, id: i32) -> Option<&LiveColumn> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+}
+
+impl Entry {
+    /// Why this table has no capture instance that we can read, with the cure.
+    pub fn no_capture(&self, user: &str) -> Error {
+        let TableName { schema, name } = &self.name;
+        Error::table(match self.tracked {
+            true => format!(
+                "this login may not read the table's changes. Have a DBA run: GRANT SELECT ON {} TO {}; \
+                 and add the user to the capture instance's gating role, if it has one",
+                self.name.quoted(),
+                bracket(user)
+            ),
+            false => format!(
+                "CDC is turned off for this table. Have a DBA run: \
+                 EXEC sys.sp_cdc_enable_table @source_schema = {}, @source_name = {}, @role_name = NULL;",
+                literal(schema),
+                literal(name)
+            ),
+        })
+    }
+}

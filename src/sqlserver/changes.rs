@@ -1,0 +1,122 @@
+//! Reading change rows, from the change table where the login may, else through its function.
+
+use std::fmt::Write;
+
+use super::{
+    Row, Server, Statement,
+    capture::{CaptureInstance, change_function, change_table},
+    projection::Projection,
+};
+use crate::model::{
+    Lsn, Result, Value,
+    checkpoint::{Instance, Position, RowId},
+    name::literal,
+};
+
+pub const DELETE: i32 = 1;
+pub const INSERT: i32 = 2;
+pub const BEFORE_UPDATE: i32 = 3;
+pub const AFTER_UPDATE: i32 = 4;
+
+/// The cells of a change row that come before the table's own.
+pub const HEADER_CELLS: usize = 6;
+
+pub struct ChangeRow {
+    pub commit: Lsn,
+    pub id: RowId,
+    pub row: Row,
+}
+
+impl ChangeRow {
+    pub fn new(row: Row) -> Result<Self> {
+        let id = RowId { seqval: row.get(1)?, operation: row.get(2)?, command_id: row.get(3)? };
+        Ok(Self { commit: row.get(0)?, id, row })
+    }
+
+    /// Ticks on the server's clock. Absent only when cleanup has passed the commit.
+    pub fn committed(&self) -> Result<Option<i64>> {
+        self.row.get(5)
+    }
+
+    /// Whether the update changed the captured column at this index. The first is the low bit of
+    /// the last byte.
+    pub fn changed(&self, index: usize) -> bool {
+        match self.row.value(4) {
+            Value::Bytes(mask) => mask.iter().rev().nth(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1),
+            _ => true,
+        }
+    }
+}
+
+/// The two ways order a transaction differently, so one that was begun in one ends in it.
+pub fn reads_directly(instance: &CaptureInstance, position: Position) -> bool {
+    position.after.map_or(instance.direct, |after| after.command_id.is_some())
+}
+
+/// Every change after `position`, up to and including the commit `through`.
+pub fn read(instance: &CaptureInstance, projection: &Projection, position: Position, through: Lsn) -> Statement {
+    let mut statement = Statement::default();
+    let mut lsn = |lsn: Lsn| format!("CAST({} AS binary(10))", statement.bind(lsn));
+    let (from, to) = (lsn(position.from), lsn(through));
+    let direct = reads_directly(instance, position);
+
+    let mut filter = format!("t.[__$start_lsn] >= {from} AND t.[__$start_lsn] <= {to}");
+    if let Some(after) = position.after {
+        let seqval = lsn(after.seqval);
+        let operation = statement.bind(after.operation);
+        let mut later =
+            format!("t.[__$seqval] > {seqval} OR (t.[__$seqval] = {seqval} AND t.[__$operation] > {operation})");
+        if let Some(command) = after.command_id.map(|id| statement.bind(id)) {
+            later = format!("t.[__$command_id] > {command} OR (t.[__$command_id] = {command} AND ({later}))");
+        }
+        let _ = write!(filter, " AND (t.[__$start_lsn] > {from} OR {later})");
+    }
+    let (source, command, order) = match direct {
+        true => (change_table(&instance.id), "t.[__$command_id]", "t.[__$command_id], "),
+        false => {
+            (format!("{}({from}, {to}, N'all update old')", change_function(&instance.id)), "CAST(NULL AS int)", "")
+        }
+    };
+    let (time, join) = match instance.may_join_times {
+        true => ("m.tran_end_time", " LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = t.[__$start_lsn]"),
+        false => ("sys.fn_cdc_map_lsn_to_time(t.[__$start_lsn])", ""),
+    };
+    statement.sql = format!(
+        "SELECT t.[__$start_lsn], t.[__$seqval], t.[__$operation], {command}, t.[__$update_mask], {time}, {} \
+         FROM {source} AS t{}{join} WHERE {filter} ORDER BY t.[__$start_lsn], {order}t.[__$seqval], t.[__$operation]",
+        projection.select_list(),
+        projection.size_check(),
+    );
+    statement
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    pub instance: Instance,
+    pub direct: bool,
+}
+
+/// In one request, which of these instances are not known to be empty from `from` to `through`.
+pub async fn probe(server: &Server, probes: &[&Probe], from: Lsn, through: Lsn) -> Result<Vec<bool>> {
+    let mut sql = "DECLARE @from binary(10) = @P1, @to binary(10) = @P2;".to_owned();
+    for (index, Probe { instance, direct }) in probes.iter().enumerate() {
+        let covered = format!(
+            "ISNULL(sys.fn_cdc_get_min_lsn({}), 0xFF) BETWEEN 0x00000000000000000001 AND @from",
+            literal(&instance.name)
+        );
+        let rows = match direct {
+            true => format!("{} WHERE [__$start_lsn] >= @from AND [__$start_lsn] <= @to", change_table(instance)),
+            false => format!("{}(@from, @to, N'all')", change_function(instance)),
+        };
+        // The function fails outside its range, and cleanup may pass while it is read.
+        let _ = write!(
+            sql,
+            " IF NOT ({covered}) SELECT {index} ELSE IF EXISTS (SELECT 1 FROM {rows}) SELECT {index} ELSE IF NOT ({covered}) SELECT {index};"
+        );
+    }
+    let mut changed = vec![false; probes.len()];
+    for row in server.rows(Statement::new(sql, [from.into(), through.into()])).await? {
+        changed[row.get::<i32>(0)? as usize] = true;
+    }
+    Ok(changed)
+}

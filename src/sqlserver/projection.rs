@@ -1,0 +1,108 @@
+//! A SELECT list for some columns, and how to get their values back from its rows. Snapshots and
+//! the stream share it, so a value arrives the same by either.
+
+use super::Row;
+use crate::model::{SqlType, Value, name::bracket, types::Wire};
+
+pub struct Projection {
+    first_cell: usize,
+    cells: usize,
+    expressions: Vec<String>,
+    columns: Vec<Selected>,
+    /// A lower bound on the encoded size of each large value.
+    sizes: Vec<String>,
+    max_bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Selected {
+    /// `None` for a column that the table no longer has.
+    cell: Option<usize>,
+    wire: Wire,
+    /// Holds the stored size instead, when the row is too large to fetch.
+    size_cell: Option<usize>,
+}
+
+pub enum Cell<'a> {
+    Exact(Value<'a>),
+    /// Text that held half a surrogate pair, with U+FFFD in its place.
+    Mended(&'a str),
+}
+
+impl Projection {
+    /// For columns of the table aliased `t`, after `first_cell` cells of the caller's own.
+    pub fn new(first_cell: usize, max_bytes: usize) -> Self {
+        Self { first_cell, cells: 0, expressions: Vec::new(), columns: Vec::new(), sizes: Vec::new(), max_bytes }
+    }
+
+    /// Adds a column, and returns its index.
+    pub fn push(&mut self, name: Option<&str>, sql_type: SqlType) -> usize {
+        let mut selected = Selected { cell: None, wire: sql_type.wire(), size_cell: None };
+        if let Some(name) = name {
+            let cell = self.first_cell + self.cells;
+            let column = format!("t.{}", bracket(name));
+            let mut expression = sql_type.select(&column);
+            // The driver reads a row whole, so the server must hold back one that is too large.
+            if let Some(ratio) = sql_type.large_value_ratio() {
+                let (limit, stored) = (self.max_bytes, format!("CAST(DATALENGTH({column}) AS bigint)"));
+                expression = format!(
+                    "CASE WHEN z.bytes <= {limit} THEN {expression} END, CASE WHEN z.bytes > {limit} THEN {stored} END"
+                );
+                self.sizes.push(format!("ISNULL({stored}, 0) / {ratio}"));
+                selected.size_cell = Some(cell + 1);
+            }
+            selected.cell = Some(cell);
+            self.cells += if selected.size_cell.is_some() || selected.wire == Wire::Variant { 2 } else { 1 };
+            self.expressions.push(expression);
+        }
+        self.columns.push(selected);
+        self.columns.len() - 1
+    }
+
+    pub fn select_list(&self) -> String {
+        self.expressions.join(", ")
+    }
+
+    /// What must follow the table in the FROM clause.
+    pub fn size_check(&self) -> String {
+        match self.sizes.is_empty() {
+            true => String::new(),
+            false => format!(" CROSS APPLY (SELECT {} AS bytes) AS z", self.sizes.join(" + ")),
+        }
+    }
+
+    /// For a row that the server held back, its largest column and that column's stored size.
+    pub fn oversize(&self, row: &Row) -> Option<(usize, usize)> {
+        if self.sizes.is_empty() {
+            return None;
+        }
+        let size = |column: &Selected| Some(row.get::<i64>(column.size_cell?).ok()? as usize);
+        let sizes = self.columns.iter().enumerate().filter_map(|(index, column)| Some((index, size(column)?)));
+        sizes.max_by_key(|(_, size)| *size)
+    }
+
+    /// A column's value as it came, with text still in UTF-16.
+    pub fn raw<'a>(&self, row: &'a Row, index: usize) -> Value<'a> {
+        self.columns[index].cell.map_or(Value::Null, |cell| row.value(cell))
+    }
+
+    pub fn cell<'a>(&self, row: &'a Row, index: usize, text: &'a mut String) -> Cell<'a> {
+        let column = self.columns[index];
+        match (column.wire, self.raw(row, index), column.cell) {
+            (Wire::Utf16 | Wire::Variant, Value::Bytes(utf16), _) => decode(utf16, text),
+            (Wire::Variant, _, Some(cell)) => Cell::Exact(row.value(cell + 1)),
+            (_, value, _) => Cell::Exact(value),
+        }
+    }
+}
+
+fn decode<'a>(utf16: &[u8], text: &'a mut String) -> Cell<'a> {
+    let (units, _) = utf16.as_chunks::<2>();
+    let mut mended = false;
+    text.clear();
+    text.extend(char::decode_utf16(units.iter().map(|unit| u16::from_le_bytes(*unit))).map(|decoded| {
+        mended |= decoded.is_err();
+        decoded.unwrap_or(char::REPLACEMENT_CHARACTER)
+    }));
+    if mended { Cell::Mended(text) } else { Cell::Exact(Value::Text(text)) }
+}

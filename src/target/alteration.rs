@@ -1,0 +1,169 @@
+//! How a target table follows a schema change. No step destroys data, and each can tell from the
+//! table whether it is done, so a crash between two statements is harmless.
+
+use super::{
+    names,
+    state::{Actual, TableState, TargetColumn},
+    statements::Sql,
+};
+use crate::model::{
+    Shape, TargetType,
+    control::{Change, ControlEvent},
+    shape::Difference,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+enum Step {
+    Add {
+        name: String,
+        target_type: TargetType,
+    },
+    Widen {
+        name: String,
+        target_type: TargetType,
+    },
+    Rename {
+        from: String,
+        to: String,
+    },
+    /// Moves a column aside with its values, and makes a new one under its name.
+    Replace {
+        name: String,
+        aside: String,
+        old_type: TargetType,
+        target_type: TargetType,
+    },
+    /// A dropped column stays as it is.
+    Keep {
+        name: String,
+    },
+}
+
+pub struct Alteration {
+    steps: Vec<Step>,
+    /// The state once the steps are done, at the same epoch.
+    pub state: TableState,
+}
+
+impl Alteration {
+    /// The steps for those differences that `applies` accepts.
+    pub fn plan(state: &TableState, event: &ControlEvent, applies: impl Fn(Change) -> bool) -> Alteration {
+        let (before, after): (&Shape, &Shape) = (&state.shape, &event.shape);
+        let mut plan = Alteration { steps: Vec::new(), state: TableState { shape: after.clone(), ..state.clone() } };
+        for column in &mut plan.state.columns {
+            column.column_id =
+                column.column_id.and_then(|id| before.successor(before.column(id)?, after)).map(|new| new.id);
+        }
+        for difference in before.differences(after) {
+            match difference {
+                // Events are keyed by it whatever the rules say.
+                Difference::Key { .. } => plan.state.key_since = Some(event.seq),
+                _ if !applies(difference.change()) => {}
+                Difference::Dropped(old) => {
+                    plan.steps.extend(state.column_for(old.id).map(|column| Step::Keep { name: column.name.clone() }))
+                }
+                Difference::Added(new) => {
+                    let name = names::column(new, |name| {
+                        plan.state.columns.iter().any(|other| other.name == name && other.column_id.is_some())
+                    });
+                    plan.install(new.id, name, new.sql_type.target(), event.epoch);
+                }
+                Difference::Renamed { new, .. } => {
+                    let to = names::column(new, |name| {
+                        plan.state.columns.iter().any(|other| other.name == name && other.column_id != Some(new.id))
+                    });
+                    if let Some(column) = plan
+                        .state
+                        .columns
+                        .iter_mut()
+                        .find(|column| column.column_id == Some(new.id) && column.name != to)
+                    {
+                        plan.steps.push(Step::Rename { from: std::mem::replace(&mut column.name, to.clone()), to });
+                    }
+                }
+                Difference::Altered { new, .. } => plan.retype(new.id, new.sql_type.target(), event.epoch),
+            }
+        }
+        plan
+    }
+
+    fn retype(&mut self, column_id: i32, target_type: TargetType, epoch: i32) {
+        let Some(column) = self.state.columns.iter_mut().find(|column| column.column_id == Some(column_id)) else {
+            return;
+        };
+        let name = column.name.clone();
+        match (column.target_type, target_type) {
+            (old, new) if old.holds(new) => {}
+            // Snowflake can change a number's precision in place, but not its scale.
+            (TargetType::Number(_, old), TargetType::Number(_, new)) if old == new => {
+                column.target_type = target_type;
+                self.steps.push(Step::Widen { name, target_type });
+            }
+            _ => self.install(column_id, name, target_type, epoch),
+        }
+    }
+
+    /// Puts an empty column under `name`. The source reloads the table to fill it.
+    fn install(&mut self, column_id: i32, name: String, target_type: TargetType, epoch: i32) {
+        let step = match self.state.columns.iter_mut().find(|column| column.name == name) {
+            Some(old) => {
+                (old.column_id, old.name) = (None, format!("{name}_TR_OLD_{epoch}"));
+                Step::Replace { name: name.clone(), aside: old.name.clone(), old_type: old.target_type, target_type }
+            }
+            None => Step::Add { name: name.clone(), target_type },
+        };
+        self.steps.push(step);
+        self.state.columns.push(TargetColumn { column_id: Some(column_id), name, target_type });
+    }
+
+    /// What is left to run on a table that looks like `actual`.
+    pub fn statements(&self, sql: &Sql, actual: &Actual) -> Vec<String> {
+        let target = &self.state.target;
+        let holds =
+            |name: &String, target_type: &TargetType| actual.get(name).is_some_and(|column| column.holds(*target_type));
+        let remaining = |step: &Step| match step {
+            Step::Add { name, target_type } if !holds(name, target_type) => {
+                vec![sql.add_column(target, name, *target_type)]
+            }
+            Step::Widen { name, target_type } if !holds(name, target_type) => {
+                vec![sql.retype_column(target, name, *target_type)]
+            }
+            Step::Rename { from, to } if actual.contains_key(from) => vec![sql.rename_column(target, from, to)],
+            Step::Replace { name, aside, old_type, target_type } => match actual.get(name) {
+                None => vec![sql.add_column(target, name, *target_type)],
+                Some(found)
+                    if found.holds(*target_type)
+                        && (actual.contains_key(aside) || found.target_type != Some(*old_type)) =>
+                {
+                    Vec::new()
+                }
+                Some(_) => vec![sql.rename_column(target, name, aside), sql.add_column(target, name, *target_type)],
+            },
+            _ => Vec::new(),
+        };
+        self.steps.iter().flat_map(remaining).collect()
+    }
+
+    /// Whether someone has altered the table to match. A change that needs no step cannot show that.
+    pub fn done_by_hand(&self, sql: &Sql, actual: &Actual) -> bool {
+        let kept = |step: &Step| matches!(step, Step::Keep { name } if actual.contains_key(name) && self.state.columns.iter().any(|column| column.name == *name && column.column_id.is_none()));
+        !self.steps.is_empty() && !self.steps.iter().any(kept) && self.statements(sql, actual).is_empty()
+    }
+}
+
+/// For each column that the table no longer has as we left it: the difference, and its cure.
+pub fn target_drift(state: &TableState, sql: &Sql, actual: &Actual) -> Vec<(String, Vec<String>)> {
+    let loaded = state.loaded().map(|(_, column)| (column.name.as_str(), column.target_type));
+    let drifted = |(name, expected): (&str, TargetType)| {
+        let add = sql.add_column(&state.target, name, expected);
+        match actual.get(name) {
+            None => Some((format!("- {name} {expected}"), vec![add])),
+            Some(found) if found.holds(expected) => None,
+            Some(found) => Some((
+                format!("~ {name} {expected} -> {}", found.declared),
+                vec![sql.rename_column(&state.target, name, &format!("{name}_ALTERED")), add],
+            )),
+        }
+    };
+    loaded.chain(state.own_columns()).filter_map(drifted).collect()
+}

@@ -1,0 +1,172 @@
+//! What a sink remembers about one target table. It is committed with the rows that it describes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::names;
+use crate::{
+    config::Write,
+    model::{Column, FORMAT, Shape, TableName, TargetType, control::ControlEvent},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableState {
+    pub format: i32,
+    pub pipeline: String,
+    pub sink: String,
+    pub table: TableName,
+    pub target: TableName,
+    pub write: Write,
+    /// Once true, a missing target table is a loss, and is never made again unasked.
+    pub created: bool,
+    pub topic: String,
+    pub stream: i64,
+    pub epoch: i32,
+    /// For each partition, the next offset to load.
+    pub offsets: Vec<i64>,
+    /// The source table as of `epoch`.
+    pub shape: Shape,
+    pub columns: Vec<TargetColumn>,
+    /// Rows with a lower `seq` were written under another key, and must not be matched.
+    pub key_since: Option<i64>,
+    /// The first `seq` of a snapshot that has not ended.
+    pub snapshot_from: Option<i64>,
+    pub dead_letters: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TargetColumn {
+    /// The source column that fills it. `None` once that is dropped.
+    pub column_id: Option<i32>,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub target_type: TargetType,
+}
+
+/// A state as its row has it.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub owner: String,
+    /// Counts the commits, so that each can require the one before it.
+    pub version: i64,
+    pub state: TableState,
+}
+
+/// A table's columns as Snowflake describes them.
+pub type Actual = BTreeMap<String, ActualColumn>;
+
+#[derive(Clone, Debug)]
+pub struct ActualColumn {
+    pub declared: String,
+    /// `None` for a type that we would not have made, and that could bend a value.
+    pub target_type: Option<TargetType>,
+}
+
+impl ActualColumn {
+    pub fn new(declared: &str) -> Self {
+        let (name, rest) = declared.split_once('(').unwrap_or((declared, ")"));
+        let sizes: Option<Vec<u32>> =
+            rest.strip_suffix(')').map(|sizes| sizes.split(',').filter_map(|size| size.trim().parse().ok()).collect());
+        let target_type = match (name, sizes.as_deref()) {
+            ("NUMBER", Some([p, s])) => Some(TargetType::Number(*p as u8, *s as u8)),
+            ("BOOLEAN", _) => Some(TargetType::Boolean),
+            ("FLOAT", _) => Some(TargetType::Float),
+            ("DATE", _) => Some(TargetType::Date),
+            ("VARCHAR", Some([] | [16_777_216..=u32::MAX])) => Some(TargetType::Varchar),
+            ("BINARY", Some([] | [8_388_608..=u32::MAX])) => Some(TargetType::Binary),
+            ("TIME", Some([7..=9])) => Some(TargetType::Time),
+            ("TIMESTAMP_NTZ", Some([7..=9])) => Some(TargetType::TimestampNtz),
+            ("TIMESTAMP_TZ", Some([7..=9])) => Some(TargetType::TimestampTz),
+            _ => None,
+        };
+        Self { declared: declared.to_owned(), target_type }
+    }
+
+    pub fn holds(&self, other: TargetType) -> bool {
+        self.target_type.is_some_and(|own| own.holds(other))
+    }
+}
+
+impl TableState {
+    /// A table about to be built from `start` on.
+    pub fn new(pipeline: &str, sink: &str, target: TableName, write: Write, start: &ControlEvent) -> Self {
+        let mut columns: Vec<TargetColumn> = Vec::new();
+        for column in &start.shape.columns {
+            let name = names::column(column, |name| columns.iter().any(|other| other.name == name));
+            columns.push(TargetColumn { column_id: Some(column.id), name, target_type: column.sql_type.target() });
+        }
+        Self {
+            format: FORMAT,
+            pipeline: pipeline.to_owned(),
+            sink: sink.to_owned(),
+            table: start.table.clone(),
+            target,
+            write,
+            created: false,
+            topic: start.topic.clone(),
+            stream: start.stream,
+            epoch: start.epoch - 1,
+            offsets: start.ends.clone(),
+            shape: start.shape.clone(),
+            columns,
+            key_since: None,
+            snapshot_from: None,
+            dead_letters: 0,
+        }
+    }
+
+    pub fn column_for(&self, column_id: i32) -> Option<&TargetColumn> {
+        self.columns.iter().find(|column| column.column_id == Some(column_id))
+    }
+
+    /// The source columns that events carry and the target has.
+    pub fn loaded(&self) -> impl Iterator<Item = (&Column, &TargetColumn)> {
+        self.shape.captured().filter_map(|column| Some((column, self.column_for(column.id)?)))
+    }
+
+    /// The columns that we add to the source's.
+    pub fn own_columns(&self) -> Vec<(&'static str, TargetType)> {
+        let mut columns = vec![
+            (names::DELETED, TargetType::Boolean),
+            (names::SEQ, TargetType::Number(38, 0)),
+            (names::SYNCED_AT, TargetType::TimestampTz),
+        ];
+        if self.write == Write::Append {
+            columns.extend([(names::OP, TargetType::Varchar), (names::COMMITTED_AT, TargetType::TimestampTz)]);
+        }
+        columns
+    }
+
+    /// The table as it is if nobody else has touched it.
+    pub fn as_actual(&self) -> Actual {
+        let actual = |target_type: TargetType| ActualColumn {
+            declared: target_type.to_string(),
+            target_type: Some(target_type),
+        };
+        self.columns.iter().map(|column| (column.name.clone(), actual(column.target_type))).collect()
+    }
+
+    /// Takes up what someone has done by hand to make room: a wider type, or a skipped column
+    /// added after all. Returns the columns that are new to us.
+    pub fn adopt(&mut self, actual: &Actual) -> Vec<String> {
+        let mut adopted = Vec::new();
+        for source in &self.shape.columns {
+            let natural = source.sql_type.target();
+            if let Some(column) = self.columns.iter_mut().find(|column| column.column_id == Some(source.id)) {
+                let found =
+                    actual.get(&column.name).filter(|found| found.holds(column.target_type) || found.holds(natural));
+                column.target_type = found.and_then(|found| found.target_type).unwrap_or(column.target_type);
+                continue;
+            }
+            let name = names::column(source, |name| self.columns.iter().any(|other| other.name == name));
+            if let Some(target_type) =
+                actual.get(&name).filter(|found| found.holds(natural)).and_then(|found| found.target_type)
+            {
+                self.columns.push(TargetColumn { column_id: Some(source.id), name: name.clone(), target_type });
+                adopted.push(name);
+            }
+        }
+        adopted
+    }
+}
