@@ -1,0 +1,141 @@
+//! What one statement sees: a snapshot of a database, through one user's permissions.
+
+use crate::cdc::{Cdc, instance::Instance};
+use crate::error::{Error, Result, error, fail, unsupported};
+use crate::sql::ast::Name;
+use crate::store::{
+    catalog::Catalog,
+    database::Database,
+    security::Identity,
+    server::{ADMINISTRATOR, Server},
+    table::{Nature, Table},
+};
+use crate::types::{SYSNAME, Type};
+use std::sync::Arc;
+
+/// The session's state, for the `@@` functions.
+#[derive(Clone, Default)]
+pub struct Globals {
+    pub session_id: i32,
+    pub login: String,
+    pub row_count: u64,
+    pub transaction_count: i32,
+    pub last_error: i32,
+    pub last_identity: Option<i128>,
+    pub lock_timeout: i32,
+}
+
+pub struct Env {
+    pub server: Arc<Server>,
+    pub database: Arc<Database>,
+    pub catalog: Arc<Catalog>,
+    pub cdc: Arc<Cdc>,
+    pub who: Identity,
+    pub globals: Globals,
+    pub utc_now: i64,
+}
+
+impl Env {
+    pub fn sysname(&self) -> Type {
+        SYSNAME.collated(self.catalog.collation)
+    }
+
+    pub fn is_sysadmin(&self) -> bool {
+        self.globals.login == ADMINISTRATOR
+    }
+
+    pub fn require_owner(&self) -> Result<()> {
+        if !self.who.is_owner() {
+            fail!(15247, "User does not have permission to perform this action.");
+        }
+        Ok(())
+    }
+
+    pub fn allows(&self, permission: &str, table: Option<&Table>, column: Option<usize>) -> bool {
+        self.catalog.security.allows(&self.who, permission, table, column)
+    }
+
+    pub fn denied(&self, permission: &str, table: &Table) -> Error {
+        error(
+            229,
+            format!(
+                "The {permission} permission was denied on the object '{}', database '{}', schema '{}'.",
+                table.name, self.database.name, table.schema
+            ),
+        )
+    }
+
+    pub fn require(&self, permission: &str, table: &Table) -> Result<()> {
+        if self.allows(permission, Some(table), None) { Ok(()) } else { Err(self.denied(permission, table)) }
+    }
+
+    /// The CDC functions are granted to everybody, and check permissions themselves.
+    pub fn shows(&self, object: &Table) -> bool {
+        matches!(object.nature, Nature::Function) || self.catalog.security.shows(&self.who, object)
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        self.cdc.instances.iter().filter(|instance| self.catalog.tables.contains_key(&instance.source_id))
+    }
+
+    pub fn source(&self, instance: &Instance) -> &Table {
+        &self.catalog.tables[&instance.source_id]
+    }
+
+    /// SELECT on every captured column that still exists, and the gating role.
+    pub fn can_read(&self, instance: &Instance) -> bool {
+        let source = self.source(instance);
+        let mut captured =
+            source.columns.iter().filter(|column| instance.columns.iter().any(|other| other.id == column.id));
+        self.who.is_owner()
+            || (instance.role.as_ref().is_none_or(|role| self.who.is_in(role))
+                && captured.all(|column| self.allows("SELECT", Some(source), Some(column.id))))
+    }
+
+    pub fn readable_instance(&self, name: &str) -> Option<&Arc<Instance>> {
+        self.instances()
+            .find(|instance| self.catalog.same_name(&instance.name, name))
+            .filter(|instance| self.can_read(instance))
+    }
+
+    /// Whatever the permissions.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.catalog
+            .tables
+            .values()
+            .chain(&self.cdc.system_objects)
+            .chain(self.instances().flat_map(|instance| &instance.objects))
+    }
+
+    pub fn object(&self, name: &Name) -> Option<&Arc<Table>> {
+        self.objects().find(|object| self.catalog.is_named(object, name))
+    }
+
+    pub fn object_by_id(&self, id: i128) -> Option<&Arc<Table>> {
+        let id = i32::try_from(id).ok()?;
+        self.catalog
+            .tables
+            .get(&id)
+            .or_else(|| self.objects().find(|object| object.id == id))
+            .filter(|object| self.shows(object))
+    }
+
+    pub fn check_local(&self, name: &Name) -> Result<()> {
+        match name.part(2) {
+            Some(database) if !self.catalog.same_name(database, &self.database.name) => {
+                Err(unsupported("names in other databases"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A user's table or view.
+    pub fn table(&self, name: &Name) -> Result<&Arc<Table>> {
+        self.check_local(name)?;
+        self.catalog.table(name).ok_or_else(|| unknown_object(name))
+    }
+}
+
+pub fn unknown_object(name: &Name) -> Error {
+    error(208, format!("Invalid object name '{name}'."))
+}

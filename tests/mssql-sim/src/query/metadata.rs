@@ -1,0 +1,231 @@
+//! Functions about the server, the session, the catalog and CDC.
+
+use super::{Binder, catalog_views, env::Env, functions::Arguments, scalar::Scalar};
+use crate::error::{Result, error, fail, unsupported};
+use crate::sql::parse_name;
+use crate::store::{lock, server::VERSION, table::Table};
+use crate::types::{BIGINT, Collation, INT, Kind, LONG_TEXT, LSN, Type, Value};
+use std::sync::Arc;
+
+fn visible_object<'a>(env: &'a Env, name: &str) -> Option<&'a Arc<Table>> {
+    let name = parse_name(name).filter(|name| env.check_local(name).is_ok())?;
+    env.object(&name).filter(|object| env.shows(object))
+}
+
+fn server_property(env: &Env, property: &str) -> Result<Value> {
+    let text = |text: &str| Value::variant(env.sysname(), text);
+    Ok(match property.to_lowercase().as_str() {
+        "productversion" => text(&format!("{}.{}.{}.4", VERSION[0], VERSION[1], VERSION[2])),
+        "productmajorversion" => text(&VERSION[0].to_string()),
+        "productlevel" => text("RTM"),
+        "edition" => text("Developer Edition (64-bit)"),
+        "engineedition" => Value::variant(INT, 3),
+        "servername" | "machinename" => text("mssql-sim"),
+        "collation" => text(&Collation::DEFAULT.name()),
+        "ishadrenabled" | "isclustered" => Value::variant(INT, 0),
+        "instancename" => Value::Null,
+        _ => return Err(unsupported(format!("SERVERPROPERTY('{property}')"))),
+    })
+}
+
+fn database_property(env: &Env, database: &str, property: &str) -> Result<Value> {
+    let Some(catalog) = env.server.database(database).map(|database| database.catalog()) else {
+        return Ok(Value::Null);
+    };
+    let text = match property.to_lowercase().as_str() {
+        "updateability" => if catalog.read_only { "READ_ONLY" } else { "READ_WRITE" }.into(),
+        "collation" => catalog.collation.name(),
+        "status" => "ONLINE".into(),
+        _ => return Err(unsupported(format!("DATABASEPROPERTYEX(.., '{property}')"))),
+    };
+    Ok(Value::variant(env.sysname(), text))
+}
+
+fn has_permission(env: &Env, arguments: &[Option<String>]) -> Result<Value> {
+    let upper = |at: usize| arguments.get(at).cloned().flatten().map(|text| text.to_uppercase());
+    let Some(permission) = upper(2) else { return Ok(Value::Null) };
+    Ok(match (upper(1).as_deref(), &arguments[0]) {
+        (None | Some("SERVER"), _) => env.is_sysadmin().into(),
+        (Some("DATABASE"), name) => {
+            let current = name.as_deref().is_none_or(|name| {
+                env.catalog.same_name(name, &env.database.name)
+                    || parse_name(name).is_some_and(|name| env.catalog.same_name(name.last(), &env.database.name))
+            });
+            (env.is_sysadmin() || (current && env.allows(&permission, None, None))).into()
+        }
+        (Some("OBJECT"), None) => Value::Null,
+        (Some("OBJECT"), Some(name)) => {
+            let allowed = visible_object(env, name).is_some_and(|object| {
+                match arguments.get(3).and_then(|column| parse_name(column.as_ref()?)) {
+                    Some(column) => object
+                        .column(column.last(), env.catalog.collation)
+                        .is_ok_and(|column| env.allows(&permission, Some(object), Some(column.id))),
+                    None if permission == "SELECT"
+                        && matches!(object.nature, crate::store::table::Nature::Function) =>
+                    {
+                        true
+                    }
+                    None => env.allows(&permission, Some(object), None),
+                }
+            });
+            allowed.into()
+        }
+        (Some(class), _) => return Err(unsupported(format!("HAS_PERMS_BY_NAME for class {class}"))),
+    })
+}
+
+impl Binder<'_> {
+    pub(super) fn metadata_function(&self, mut arguments: Arguments) -> Result<Scalar> {
+        let (env, sysname) = (self.env.clone(), self.env.sysname());
+        let (globals, variant) = (&self.env.globals, Type::of(Kind::Variant));
+        let text = |value: &Value| LONG_TEXT.string(value);
+        let rowversion = |number: u64| Scalar::constant(Type::sized(Kind::Binary, 8), &number.to_be_bytes()[..]);
+        if arguments.function.starts_with("SYS.FN_CDC") {
+            return self.cdc_function(arguments);
+        }
+        Ok(match (arguments.function, arguments.scalars.len()) {
+            ("@@VERSION", _) => Scalar::constant(sysname, "Microsoft SQL Server 2022 (mssql-sim)"),
+            ("@@SERVERNAME", _) => Scalar::constant(sysname, "mssql-sim"),
+            ("@@SPID", _) => Scalar::constant(Type::of(Kind::SmallInt), globals.session_id),
+            ("@@ROWCOUNT", _) => Scalar::constant(INT, globals.row_count),
+            ("@@TRANCOUNT", _) => Scalar::constant(INT, globals.transaction_count),
+            ("@@ERROR", _) => Scalar::constant(INT, globals.last_error),
+            ("@@LOCK_TIMEOUT", _) => Scalar::constant(INT, globals.lock_timeout),
+            ("@@IDENTITY" | "SCOPE_IDENTITY", 0) => {
+                Scalar::constant(Type::decimal(Kind::Numeric, 38, 0), globals.last_identity)
+            }
+            ("@@DBTS", _) => rowversion(env.database.last_rowversion()),
+            ("MIN_ACTIVE_ROWVERSION", 0) => rowversion(env.database.min_active_rowversion()),
+            ("SUSER_SNAME" | "SUSER_NAME" | "SYSTEM_USER" | "ORIGINAL_LOGIN", 0) => {
+                Scalar::constant(sysname, globals.login.as_str())
+            }
+            ("USER_NAME" | "CURRENT_USER", 0) => Scalar::constant(sysname, env.who.user()),
+            ("DB_ID", 0) => Scalar::constant(INT, env.database.id),
+            ("DB_NAME", 0) => Scalar::constant(sysname, env.database.name.as_str()),
+            ("SCHEMA_NAME", 0) => Scalar::constant(sysname, "dbo"),
+            ("DB_ID", _) => Scalar::combine(INT, arguments.typed([sysname])?, move |[name]| {
+                Ok(env.server.database(&text(&name)).map(|database| database.id).into())
+            }),
+            ("DB_NAME", _) => Scalar::combine(sysname, arguments.typed([INT])?, move |[id]| {
+                Ok(lock(&env.server.databases).get(&(id.int() as i32)).map(|database| database.name.as_str()).into())
+            }),
+            ("SCHEMA_ID", _) => Scalar::combine(INT, arguments.typed([sysname])?, move |[name]| {
+                Ok(env.catalog.schema_id(&text(&name)).into())
+            }),
+            ("SCHEMA_NAME", _) => Scalar::combine(sysname, arguments.typed([INT])?, move |[id]| {
+                Ok(env.catalog.schemas.get(&(id.int() as i32)).cloned().into())
+            }),
+            ("OBJECT_ID", count) => {
+                arguments.scalars.extend((count == 1).then(|| Scalar::constant(sysname, "")));
+                Scalar::combine(INT, arguments.typed([LONG_TEXT, sysname])?, move |[name, kind]| {
+                    let wanted = |object: &&Arc<Table>| {
+                        count == 1
+                            || catalog_views::object_type(object).0.trim().eq_ignore_ascii_case(text(&kind).trim())
+                    };
+                    Ok(visible_object(&env, &text(&name)).filter(wanted).map(|object| object.id).into())
+                })
+            }
+            (function @ ("OBJECT_NAME" | "OBJECT_SCHEMA_NAME"), _) => {
+                let own = function == "OBJECT_NAME";
+                Scalar::combine(sysname, arguments.typed([INT])?, move |[id]| {
+                    Ok(env
+                        .object_by_id(id.int())
+                        .map(|object| if own { object.name.as_str() } else { &object.schema })
+                        .into())
+                })
+            }
+            ("COL_NAME", _) => Scalar::combine(sysname, arguments.typed([INT, INT])?, move |[table, id]| {
+                let column = env
+                    .object_by_id(table.int())
+                    .and_then(|table| table.columns.iter().find(|column| column.id as i128 == id.int()));
+                Ok(column.map(|column| column.name.as_str()).into())
+            }),
+            ("TYPE_NAME", _) => {
+                let types = catalog_views::types(&env);
+                Scalar::combine(sysname, arguments.typed([INT])?, move |[id]| {
+                    Ok(types.iter().find(|ty| i128::from(ty.id) == id.int()).map(|ty| ty.name.as_str()).into())
+                })
+            }
+            ("SERVERPROPERTY", _) => {
+                Scalar::combine(variant, arguments.typed([sysname])?, move |[name]| server_property(&env, &text(&name)))
+            }
+            ("DATABASEPROPERTYEX", _) => {
+                Scalar::combine(variant, arguments.typed([sysname; 2])?, move |[database, name]| {
+                    database_property(&env, &text(&database), &text(&name))
+                })
+            }
+            ("COLLATIONPROPERTY", _) => {
+                Scalar::combine(variant, arguments.typed([sysname; 2])?, move |[name, property]| {
+                    match text(&property).to_lowercase().as_str() {
+                        "codepage" => Ok(Value::variant(
+                            INT,
+                            Collation::named(&text(&name)).ok().map(Collation::code_page_number),
+                        )),
+                        other => Err(unsupported(format!("COLLATIONPROPERTY(.., '{other}')"))),
+                    }
+                })
+            }
+            ("IS_MEMBER" | "IS_ROLEMEMBER", _) => Scalar::combine(INT, arguments.typed([sysname])?, move |[role]| {
+                Ok(env.catalog.security.position(&text(&role)).ok().map(|_| env.who.is_in(&text(&role))).into())
+            }),
+            ("IS_SRVROLEMEMBER", _) => {
+                Scalar::combine(INT, arguments.typed([sysname])?, move |[_]| Ok(env.is_sysadmin().into()))
+            }
+            ("HAS_PERMS_BY_NAME", 3 | 5) => {
+                let scalars =
+                    arguments.scalars.into_iter().map(|scalar| scalar.coerce(LONG_TEXT)).collect::<Result<Vec<_>>>()?;
+                Scalar::new(INT, move |frame| {
+                    let texts = scalars
+                        .iter()
+                        .map(|scalar| (scalar.eval)(frame).map(|value| (!value.is_null()).then(|| text(&value))));
+                    has_permission(&env, &texts.collect::<Result<Vec<_>>>()?)
+                })
+            }
+            ("CHANGE_TRACKING_CURRENT_VERSION", 0) => Scalar::constant(BIGINT, env.catalog.tracking_version),
+            ("CHANGE_TRACKING_MIN_VALID_VERSION", _) => {
+                Scalar::combine(BIGINT, arguments.typed([INT])?, move |[id]| {
+                    Ok(env
+                        .object_by_id(id.int())
+                        .and_then(|table| table.tracking.as_ref())
+                        .map(|tracking| tracking.min_valid_version)
+                        .into())
+                })
+            }
+            (function, count) => fail!(
+                195,
+                "'{function}' with {count} argument(s) is not a built-in function that mssql-sim recognizes."
+            ),
+        })
+    }
+
+    fn cdc_function(&self, arguments: Arguments) -> Result<Scalar> {
+        let env = self.env.clone();
+        if arguments.function == "SYS.FN_CDC_INCREMENT_LSN" {
+            return Ok(Scalar::combine(LSN, arguments.typed([LSN])?, |[lsn]| {
+                let next = lsn.bytes().iter().fold(0u128, |number, byte| number << 8 | u128::from(*byte)) + 1;
+                Ok(next.to_be_bytes()[6..].into())
+            }));
+        }
+        // The real functions fail only when they run, so an untaken CASE branch is safe.
+        if !env.cdc.enabled() {
+            let ty = if arguments.function.ends_with("TIME") { Type::of(Kind::DateTime) } else { LSN };
+            return Ok(Scalar::new(ty, |_| Err(error(208, "Invalid object name 'cdc.lsn_time_mapping'."))));
+        }
+        Ok(match arguments.function {
+            "SYS.FN_CDC_GET_MAX_LSN" => Scalar::combine(LSN, arguments.exactly()?, move |[]| {
+                Ok(env.cdc.newest().map(|mapping| mapping.lsn).into())
+            }),
+            "SYS.FN_CDC_GET_MIN_LSN" => Scalar::combine(LSN, arguments.typed([env.sysname()])?, move |[name]| {
+                Ok(env
+                    .readable_instance(&LONG_TEXT.string(&name))
+                    .map_or(vec![0; 10].into(), |instance| env.cdc.min_lsn(instance).into()))
+            }),
+            "SYS.FN_CDC_MAP_LSN_TO_TIME" => {
+                Scalar::combine(Type::of(Kind::DateTime), arguments.typed([LSN])?, move |[lsn]| {
+                    Ok(env.cdc.mapping(lsn.bytes()).map(|mapping| mapping.ended).into())
+                })
+            }
+            function => return Err(unsupported(function.to_lowercase())),
+        })
+    }
+}

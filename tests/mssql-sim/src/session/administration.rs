@@ -1,0 +1,144 @@
+//! Statements about logins and whole databases.
+
+use super::{Session, pause};
+use crate::error::{Result, error, fail};
+use crate::sql::ast::{Administration, DatabaseOption};
+use crate::store::{database::Database, lock};
+use crate::tds::response::Response;
+use crate::types::Collation;
+use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::time::Duration;
+
+const LAST_SYSTEM_DATABASE: i32 = 4;
+
+impl Session {
+    pub(super) fn administer(&mut self, administration: &Administration, response: &mut Response) -> Result<()> {
+        if !self.env()?.is_sysadmin() {
+            fail!(15247, "User does not have permission to perform this action.");
+        }
+        let server = self.server.clone();
+        match administration {
+            Administration::SetLogin { name, password, create } => {
+                let mut passwords = lock(&server.passwords);
+                match (passwords.contains_key(&name.to_lowercase()), create) {
+                    (true, true) => fail!(15025, "The server principal '{name}' already exists."),
+                    (false, false) => fail!(
+                        15151,
+                        "Cannot alter the login '{name}', because it does not exist or you do not have permission."
+                    ),
+                    _ => drop(passwords.insert(name.to_lowercase(), password.clone())),
+                }
+            }
+            Administration::DropLogin(name) => {
+                let missing = || {
+                    error(
+                        15151,
+                        format!(
+                            "Cannot drop the login '{name}', because it does not exist or you do not have permission."
+                        ),
+                    )
+                };
+                lock(&server.passwords).remove(&name.to_lowercase()).ok_or_else(missing)?;
+            }
+            _ if self.globals.transaction_count > 0 => {
+                fail!(226, "This statement is not allowed within multi-statement transaction.")
+            }
+            Administration::Kill(id) => lock(&server.connections)
+                .get(id)
+                .ok_or_else(|| error(6106, format!("Process ID {id} is not an active process ID.")))?
+                .kill(),
+            Administration::CreateDatabase(name, collation) => {
+                server.create_database(name, collation.as_deref().map_or(Ok(Collation::DEFAULT), Collation::named)?)?;
+            }
+            Administration::DropDatabase(name, if_exists) => match server.database(name) {
+                Some(database) if database.id <= LAST_SYSTEM_DATABASE => {
+                    fail!(3708, "Cannot drop the database '{name}' because it is a system database.")
+                }
+                Some(database) if self.is_unused(&database, response)? => {
+                    drop(lock(&server.databases).remove(&database.id))
+                }
+                Some(_) => fail!(3702, "Cannot drop database \"{name}\" because it is currently in use."),
+                None if *if_exists => {}
+                None => fail!(
+                    3701,
+                    "Cannot drop the database '{name}', because it does not exist or you do not have permission."
+                ),
+            },
+            Administration::AlterDatabase(name, option) => {
+                let database = name.as_ref().map_or(Ok(self.database.clone()), |name| self.find_database(name))?;
+                self.alter_database(&database, option, response)?;
+            }
+            Administration::Backup { database, file } => {
+                drop(lock(&server.backups).insert(file.clone(), self.find_database(database)?.backup().into()))
+            }
+            Administration::Restore { database: name, file, keep_cdc } => {
+                let backup = lock(&server.backups)
+                    .get(file)
+                    .cloned()
+                    .ok_or_else(|| error(3201, format!("Cannot open backup device '{file}'.")))?;
+                let database =
+                    server.database(name).map_or_else(|| server.create_database(name, Collation::DEFAULT), Ok)?;
+                if !self.is_unused(&database, response)? {
+                    fail!(3101, "Exclusive access could not be obtained because the database is in use.");
+                }
+                database.restore(&backup, *keep_cdc || backup.database == database.name);
+                database.single_user.store(0, SeqCst);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits a little, since a client that has just hung up may not have been signed out yet.
+    fn others_leave(&self, database: &Database, evict: bool, response: &mut Response) -> Result<bool> {
+        for _ in 0..if evict { 6000 } else { 200 } {
+            {
+                let connections = lock(&self.server.connections);
+                let mut others = connections
+                    .iter()
+                    .filter(|(id, other)| **id != self.globals.session_id && other.database_id == database.id)
+                    .peekable();
+                if others.peek().is_none() {
+                    return Ok(true);
+                }
+                others.filter(|_| evict).for_each(|(_, other)| other.kill());
+            }
+            pause(Duration::from_millis(5), response)?;
+        }
+        Ok(false)
+    }
+
+    fn is_unused(&self, database: &Database, response: &mut Response) -> Result<bool> {
+        Ok(self.database.id != database.id && self.others_leave(database, false, response)?)
+    }
+
+    fn alter_database(&self, database: &Arc<Database>, option: &DatabaseOption, response: &mut Response) -> Result<()> {
+        if let DatabaseOption::Access { single_user, evict } = *option {
+            database.single_user.store(if single_user { self.globals.session_id } else { 0 }, SeqCst);
+            if single_user && !self.others_leave(database, evict, response)? {
+                database.single_user.store(0, SeqCst);
+                fail!(
+                    5070,
+                    "Database state cannot be changed while other users are using the database '{}'",
+                    database.name
+                );
+            }
+            return Ok(());
+        }
+        let mut transaction = database.begin(|| response.check_attention())?;
+        let catalog = transaction.catalog_mut();
+        match *option {
+            DatabaseOption::ReadOnly(on) => catalog.read_only = on,
+            DatabaseOption::SnapshotIsolation(on) => catalog.snapshot_isolation = on,
+            DatabaseOption::ReadCommittedSnapshot(on) => catalog.read_committed_snapshot = on,
+            DatabaseOption::ChangeTracking(false) if catalog.tables.values().any(|table| table.tracking.is_some()) => {
+                fail!(22115, "Change tracking is enabled for one or more tables in database '{}'.", database.name)
+            }
+            DatabaseOption::ChangeTracking(on) => {
+                catalog.tracking_version = on.then(|| catalog.tracking_version.unwrap_or(0))
+            }
+            DatabaseOption::Access { .. } | DatabaseOption::Recovery => {}
+        }
+        transaction.commit();
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+//! Statements that create, drop and protect the objects of a database.
+
+use super::alter::Draft;
+use crate::error::{Result, error, fail};
+use crate::query::{Binder, Variables, env::Env};
+use crate::sql::ast::{Definition, GrantTarget, Name};
+use crate::store::table::{Column, Nature, Table};
+use crate::store::{
+    catalog::Alias,
+    database::Transaction,
+    lock,
+    security::{Securable, Security},
+    tracking::Tracking,
+};
+use std::{rc::Rc, sync::Arc};
+
+const FIRST_ALIAS_ID: i32 = 257;
+
+pub fn run(definition: &Definition, env: &Rc<Env>, transaction: &mut Transaction) -> Result<()> {
+    if !env.who.is_owner() {
+        fail!(262, "Permission to change definitions denied in database '{}'.", env.database.name);
+    }
+    let catalog = &env.catalog;
+    match definition {
+        Definition::CreateSchema(name) => transaction.catalog_mut().add_schema(name)?,
+        Definition::DropSchema(name, if_exists) => match catalog.schema_id(name) {
+            Some(_) if env.objects().any(|object| catalog.same_name(&object.schema, name)) => {
+                fail!(3729, "Cannot drop schema '{name}' because it is being referenced.")
+            }
+            Some(id) => drop(transaction.catalog_mut().schemas.remove(&id)),
+            None if *if_exists => {}
+            None => fail!(
+                15151,
+                "Cannot drop the schema '{name}', because it does not exist or you do not have permission."
+            ),
+        },
+        Definition::CreateType(name, base, nullable) => {
+            if catalog.alias(name).is_some() {
+                fail!(219, "The type '{name}' already exists, or you do not have permission to create it.");
+            }
+            let (id, schema) = (FIRST_ALIAS_ID + catalog.aliases.len() as i32, catalog.schema(name.schema())?.into());
+            transaction.catalog_mut().aliases.push(Alias {
+                id,
+                schema,
+                name: name.last().into(),
+                ty: catalog.declared_type(base)?.0,
+                nullable: *nullable,
+            });
+        }
+        Definition::CreateTable(name, elements) => {
+            let mut draft = Draft { table: new_table(env, name, Vec::new())?, env, transaction };
+            draft.add(elements)?;
+            draft.save();
+        }
+        Definition::CreateView(name, names, query) => {
+            let mut columns = Binder::new(env, &Variables::new()).query(query)?.columns;
+            columns.iter_mut().zip(names).for_each(|(column, name)| column.name = name.clone());
+            if columns.iter().any(|column| column.name.is_empty()) {
+                fail!(4511, "Create View or Function failed because no column name was specified for a column.");
+            }
+            transaction
+                .catalog_mut()
+                .put(Table { nature: Nature::View(query.clone()), ..new_table(env, name, columns)? });
+        }
+        Definition::AlterTable(name, alteration, text) => {
+            Draft::edit(env, transaction, name, |draft| draft.alter(alteration, text))?
+        }
+        Definition::CreateIndex(name, index) => Draft::edit(env, transaction, name, |draft| draft.add_index(index))?,
+        Definition::DropIndex(name, index, if_exists) => {
+            Draft::edit(env, transaction, name, |draft| match draft.table.index_position(index, catalog.collation) {
+                Some(at) if draft.table.indexes[at].constraint.is_some() => fail!(
+                    3723,
+                    "An explicit DROP INDEX is not allowed on index '{index}'. It is being used for constraint enforcement."
+                ),
+                Some(at) => draft.drop_index(at),
+                None if *if_exists => Ok(()),
+                None => fail!(
+                    3701,
+                    "Cannot drop the index '{name}.{index}', because it does not exist or you do not have permission."
+                ),
+            })?
+        }
+        Definition::EnableIndex(name, index, enabled) => {
+            Draft::edit(env, transaction, name, |draft| draft.enable_index(index, *enabled))?
+        }
+        Definition::DropTables(names, if_exists) => {
+            for name in names {
+                match catalog.table(name) {
+                    Some(table) => drop(transaction.catalog_mut().tables.remove(&table.id)),
+                    None if *if_exists => {}
+                    None => fail!(
+                        3701,
+                        "Cannot drop the table '{name}', because it does not exist or you do not have permission."
+                    ),
+                }
+            }
+            transaction.prunes_instances = true;
+        }
+        Definition::Truncate(name) => {
+            let mut table = (**env.table(name)?).clone();
+            if env.cdc.captures(table.id) {
+                fail!(
+                    4711,
+                    "Cannot truncate table '{name}' because it is published for replication or enabled for Change Data Capture."
+                );
+            }
+            table.take_rows();
+            table.last_identity = None;
+            table.tracking = table.tracking.and(catalog.tracking_version).map(Tracking::starting_at);
+            transaction.catalog_mut().put(table);
+        }
+        Definition::CreatePrincipal { name, login } => {
+            if let Some(login) =
+                login.as_ref().filter(|login| !lock(&env.server.passwords).contains_key(&login.to_lowercase()))
+            {
+                fail!(15007, "'{login}' is not a valid login or you do not have permission.");
+            }
+            security(transaction).add(name, login.clone())?;
+        }
+        Definition::DropPrincipal(name, if_exists) => {
+            security(transaction).remove(name).or_else(|error| if *if_exists { Ok(()) } else { Err(error) })?
+        }
+        Definition::Membership { role, member, add } => security(transaction).set_membership(role, member, *add)?,
+        Definition::Permit { allow, permissions, target, principal } => {
+            for securable in securables(env, target)? {
+                permissions.iter().try_for_each(|permission| {
+                    security(transaction).permit(securable.clone(), principal, permission, *allow)
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn security(transaction: &mut Transaction) -> &mut Security {
+    Arc::make_mut(&mut transaction.catalog_mut().security)
+}
+
+pub fn check_name_is_free(env: &Env, name: &Name) -> Result<()> {
+    if env.object(name).is_some() {
+        fail!(2714, "There is already an object named '{}' in the database.", name.last());
+    }
+    Ok(())
+}
+
+fn new_table(env: &Env, name: &Name, columns: Vec<Column>) -> Result<Table> {
+    if name.last().starts_with('#') {
+        return Err(crate::error::unsupported("temporary tables"));
+    }
+    env.check_local(name)?;
+    check_name_is_free(env, name)?;
+    Ok(Table::new(
+        env.database.new_object_id(),
+        env.catalog.schema(name.schema())?,
+        name.last(),
+        columns,
+        env.database.now(),
+    ))
+}
+
+fn securables(env: &Env, target: &GrantTarget) -> Result<Vec<Securable>> {
+    Ok(match target {
+        GrantTarget::Database => vec![Securable::Database],
+        GrantTarget::Schema(name) => vec![Securable::Schema(env.catalog.schema(name)?.into())],
+        GrantTarget::Object(name, columns) => {
+            let missing = || {
+                error(
+                    15151,
+                    format!(
+                        "Cannot find the object '{name}', because it does not exist or you do not have permission."
+                    ),
+                )
+            };
+            let object = env.object(name).ok_or_else(missing)?;
+            let column =
+                |name: &String| Ok(Securable::Column(object.id, object.column(name, env.catalog.collation)?.id));
+            if columns.is_empty() {
+                vec![Securable::Object(object.id)]
+            } else {
+                columns.iter().map(column).collect::<Result<_>>()?
+            }
+        }
+    })
+}

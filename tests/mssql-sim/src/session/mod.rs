@@ -1,0 +1,352 @@
+//! One connection's state, and the running of its batches.
+
+mod administration;
+mod alter;
+mod cdc_procedures;
+mod definition;
+mod modify;
+mod procedures;
+mod transaction;
+
+pub use procedures::Argument;
+
+use crate::cdc::Cdc;
+use crate::error::{Result, error, fail, unsupported};
+use crate::query::env::{Env, Globals};
+use crate::query::{Binder, Variables};
+use crate::sql::ast::{Expr, Item, Query, Statement};
+use crate::sql::parse_batch;
+use crate::store::database::{Database, Transaction};
+use crate::store::server::{ADMINISTRATOR, Connection, MASTER_ID, Server};
+use crate::store::{catalog::Catalog, lock, security::Identity, table::Column};
+use crate::tds::response::{Command, Response};
+use crate::types::{INT, Kind, LONG_TEXT, Type, Value, convert};
+use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+/// What SET changes. A procedure's changes end with it.
+#[derive(Clone, Copy)]
+struct Options {
+    no_count: bool,
+    abort_on_error: bool,
+    implicit_transactions: bool,
+    snapshot_isolation: bool,
+    text_size: usize,
+    lock_timeout: i32,
+    identity_insert: Option<i32>,
+}
+
+const DEFAULT_OPTIONS: Options = Options {
+    no_count: false,
+    abort_on_error: false,
+    implicit_transactions: false,
+    snapshot_isolation: false,
+    text_size: usize::MAX,
+    lock_timeout: -1,
+    identity_insert: None,
+};
+
+pub struct Session {
+    server: Arc<Server>,
+    database: Arc<Database>,
+    globals: Globals,
+    options: Options,
+    /// One for each database that the open transaction has written to.
+    writes: Vec<Transaction>,
+    /// What a SNAPSHOT transaction sees of a database, from its first read on.
+    snapshot: Option<(i32, Arc<Catalog>, Arc<Cdc>)>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.writes.clear();
+        lock(&self.server.connections).remove(&self.globals.session_id);
+    }
+}
+
+impl Session {
+    pub fn open(server: &Arc<Server>, connection: Connection, database: &str, response: &mut Response) -> Result<Self> {
+        let master = lock(&server.databases)[&MASTER_ID].clone();
+        let globals =
+            Globals { login: connection.login.clone(), session_id: server.sign_in(connection), ..Globals::default() };
+        let mut session = Self {
+            server: server.clone(),
+            database: master,
+            globals,
+            options: DEFAULT_OPTIONS,
+            writes: Vec::new(),
+            snapshot: None,
+        };
+        session.enter(database, response)?;
+        Ok(session)
+    }
+
+    pub fn reset(&mut self, response: &mut Response) {
+        self.roll_back(response);
+        self.options = DEFAULT_OPTIONS;
+        response.session_reset();
+    }
+
+    fn identity(&self, database: &Database, catalog: &Catalog) -> Result<Identity> {
+        let login = &self.globals.login;
+        let guest = || (database.id == MASTER_ID).then(Identity::guest);
+        let identity = if login == ADMINISTRATOR {
+            Some(Identity::owner())
+        } else {
+            catalog.security.identity(login).or_else(guest)
+        };
+        let refusal = || {
+            error(
+                916,
+                format!(
+                    "The server principal \"{login}\" is not able to access the database \"{}\" under the current security context.",
+                    database.name
+                ),
+            )
+        };
+        identity.filter(|who| catalog.security.allows(who, "CONNECT", None, None)).ok_or_else(refusal)
+    }
+
+    fn find_database(&self, name: &str) -> Result<Arc<Database>> {
+        self.server.database(name).ok_or_else(|| {
+            error(911, format!("Database '{name}' does not exist. Make sure that the name is entered correctly."))
+        })
+    }
+
+    fn enter(&mut self, name: &str, response: &mut Response) -> Result<()> {
+        let database = self.find_database(name)?;
+        self.identity(&database, &database.catalog())?;
+        let (mut connections, own) = (lock(&self.server.connections), self.globals.session_id);
+        // The place is kept for the session that asked for SINGLE_USER, while it lasts.
+        let taken = connections.iter().any(|(id, other)| *id != own && other.database_id == database.id);
+        let reserved = database.single_user.load(SeqCst);
+        if reserved != 0 && reserved != own && (taken || connections.contains_key(&reserved)) {
+            fail!(924, "Database '{name}' is already open and can only have one user at a time.");
+        }
+        connections.entry(own).and_modify(|connection| connection.database_id = database.id);
+        response.database_changed(&self.database.name, &database.name, database.catalog().collation);
+        self.database = database;
+        Ok(())
+    }
+
+    pub fn run_batch(&mut self, text: &[u16], mut variables: Variables, response: &mut Response) -> Result<()> {
+        self.run_statements(&parse_batch(text)?, &mut variables, response)
+    }
+
+    /// Reports the errors that end only their statement, and returns the first that ends the batch.
+    pub fn run_statements(
+        &mut self,
+        statements: &[Statement],
+        variables: &mut Variables,
+        response: &mut Response,
+    ) -> Result<()> {
+        for statement in statements {
+            let outcome = self.run(statement, variables, response);
+            self.globals.last_error = outcome.as_ref().err().map_or(0, |error| error.number);
+            let Err(error) = outcome else { continue };
+            if self.options.abort_on_error || error.ends_transaction() {
+                self.roll_back(response);
+                return Err(error);
+            }
+            if !error.ends_only_statement() {
+                return Err(error);
+            }
+            response.error(&error);
+        }
+        Ok(())
+    }
+
+    fn evaluate(&mut self, expr: &Expr, to: Type, variables: &Variables) -> Result<Value> {
+        let (ty, value) = Binder::new(&self.env()?, variables).evaluate(expr)?;
+        convert::check_implicit(ty, to)?;
+        convert::convert(value, ty, to, None)
+    }
+
+    fn run(&mut self, statement: &Statement, variables: &mut Variables, response: &mut Response) -> Result<()> {
+        match statement {
+            Statement::Select(query) => self.select(query, variables, response)?,
+            Statement::Insert { .. } | Statement::Update { .. } | Statement::Delete { .. } => {
+                let identity_insert = self.options.identity_insert;
+                let outcome = self.write(response, |env, transaction| {
+                    modify::run(statement, env, variables, identity_insert, transaction)
+                })?;
+                self.globals.last_identity = outcome.identity.or(self.globals.last_identity);
+                self.count(outcome.command, outcome.rows, response);
+            }
+            Statement::Declare(declarations) => {
+                for declaration in declarations {
+                    let ty = self.env()?.catalog.declared_type(&declaration.ty)?.0;
+                    let value =
+                        declaration.value.as_ref().map(|value| self.evaluate(value, ty, variables)).transpose()?;
+                    variables.insert(declaration.name.to_lowercase(), (ty, value.into()));
+                }
+            }
+            Statement::Assign(name, expr) => {
+                let (ty, value) = Binder::new(&self.env()?, variables).evaluate(expr)?;
+                assign(variables, name, ty, value)?;
+            }
+            Statement::SetOption(option, value) => self.set_option(option, value)?,
+            Statement::IdentityInsert(table, on) => {
+                self.options.identity_insert = Some(self.env()?.table(table)?.id).filter(|_| *on)
+            }
+            Statement::If(condition, then, otherwise) => {
+                let branch = if Binder::new(&self.env()?, variables).holds(condition)? {
+                    Some(then)
+                } else {
+                    otherwise.as_ref()
+                };
+                branch.map_or(Ok(()), |branch| self.run(branch, variables, response))?;
+            }
+            Statement::While(condition, body) => {
+                while Binder::new(&self.env()?, variables).holds(condition)? {
+                    self.run(body, variables, response)?;
+                    response.flush(false)?;
+                }
+            }
+            Statement::Block(statements) => self.run_statements(statements, variables, response)?,
+            Statement::WaitFor(delay) => {
+                let ticks = self.evaluate(delay, Type::of(Kind::Time), variables)?.int();
+                pause(Duration::from_nanos(ticks as u64 * 100), response)?;
+            }
+            Statement::Throw(arguments) => {
+                let [number, message, _] = &arguments[..] else { fail!(102, "Incorrect syntax near 'THROW'.") };
+                let (number, message) = (
+                    self.evaluate(number, INT, variables)?.int() as i32,
+                    self.evaluate(message, LONG_TEXT, variables)?,
+                );
+                fail!(if number < 50_000 { 35_100 } else { number }, "{}", LONG_TEXT.string(&message));
+            }
+            Statement::Execute { procedure, arguments, status } => {
+                let env = self.env()?;
+                let given = arguments.iter().filter(|argument| argument.1 != Expr::Default).map(|(name, value)| {
+                    Binder::new(&env, variables).evaluate(value).map(|(ty, value)| Argument {
+                        name: name.clone(),
+                        ty,
+                        value,
+                    })
+                });
+                self.call(procedure, given.collect::<Result<_>>()?, response)?;
+                status.as_ref().map_or(Ok(()), |status| assign(variables, status, INT, 0.into()))?;
+            }
+            Statement::Begin => self.begin(response),
+            Statement::Commit => self.commit(response)?,
+            Statement::Rollback if self.globals.transaction_count == 0 => {
+                fail!(3903, "The ROLLBACK TRANSACTION request has no corresponding BEGIN TRANSACTION.")
+            }
+            Statement::Rollback => self.roll_back(response),
+            Statement::Use(name) => self.enter(name, response)?,
+            Statement::Define(definition) => {
+                self.write(response, |env, transaction| definition::run(definition, env, transaction))?
+            }
+            Statement::Administer(administration) => self.administer(administration, response)?,
+        }
+        Ok(())
+    }
+
+    fn set_option(&mut self, option: &str, value: &str) -> Result<()> {
+        let (options, on) = (&mut self.options, value == "ON");
+        match option {
+            "NOCOUNT" => options.no_count = on,
+            "XACT_ABORT" => options.abort_on_error = on,
+            "IMPLICIT_TRANSACTIONS" => options.implicit_transactions = on,
+            "TRANSACTION ISOLATION LEVEL" => options.snapshot_isolation = value == "SNAPSHOT",
+            "LOCK_TIMEOUT" => options.lock_timeout = value.parse().unwrap_or(-1),
+            "TEXTSIZE" => options.text_size = if value == "0" { 4096 } else { value.parse().unwrap_or(usize::MAX) },
+            "NUMERIC_ROUNDABORT" if !on => {}
+            "CURSOR_CLOSE_ON_COMMIT" | "ARITHABORT" => {}
+            _ if value == "OFF" || option == "NUMERIC_ROUNDABORT" => {
+                return Err(unsupported(format!("SET {option} {value}")));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn count(&mut self, command: Command, rows: u64, response: &mut Response) {
+        self.globals.row_count = rows;
+        response.done(command, Some(rows).filter(|_| !self.options.no_count));
+    }
+
+    fn select(&mut self, query: &Query, variables: &mut Variables, response: &mut Response) -> Result<()> {
+        let first = &query.branches[0];
+        let mut binder =
+            Binder::new(&if first.from.is_empty() { self.env()? } else { self.env_for_reading(response)? }, variables);
+        let plan = binder.query(query)?;
+        let mut frame = binder.frame();
+        let targets: Vec<_> = first
+            .items
+            .iter()
+            .filter_map(|item| if let Item::Assign(name, _) = item { Some(name) } else { None })
+            .collect();
+        if targets.is_empty() {
+            return self.send(&plan.columns, response, |emit| {
+                (plan.run)(&mut frame, &mut |_, row| emit(row).map(|()| true)).map(drop)
+            });
+        }
+        if targets.len() != first.items.len() {
+            fail!(
+                141,
+                "A SELECT statement that assigns a value to a variable must not be combined with data-retrieval operations."
+            );
+        }
+        self.globals.row_count = 0;
+        (plan.run)(&mut frame, &mut |_, row| {
+            self.globals.row_count += 1;
+            let mut cells = targets.iter().zip(&plan.columns).zip(row);
+            cells
+                .try_for_each(|((name, column), value)| assign(variables, name, column.ty, value.clone()))
+                .map(|()| true)
+        })
+        .map(drop)
+    }
+
+    /// Streams a result set as `produce` makes it.
+    fn send(
+        &mut self,
+        columns: &[Column],
+        response: &mut Response,
+        produce: impl FnOnce(&mut dyn FnMut(&[Value]) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut rows, mut owed, mut delay) = (0, Duration::ZERO, self.database.settings().row_delay);
+        response.columns(columns);
+        produce(&mut |row| {
+            rows += 1;
+            response.row(columns, row, self.options.text_size)?;
+            owed += delay;
+            if owed >= Duration::from_millis(1) {
+                response.flush(true)?;
+                pause(std::mem::take(&mut owed), response)?;
+                // So that a test can let a slowed read finish at full speed.
+                delay = self.database.settings().row_delay;
+            }
+            Ok(())
+        })?;
+        self.count(Command::Select, rows, response);
+        Ok(())
+    }
+
+    fn send_rows(&mut self, env: &Env, columns: &str, rows: &[Vec<Value>], response: &mut Response) -> Result<()> {
+        self.send(&Column::list(columns, env.catalog.collation), response, |emit| {
+            rows.iter().try_for_each(|row| emit(row))
+        })
+    }
+}
+
+fn assign(variables: &mut Variables, name: &str, from: Type, value: Value) -> Result<()> {
+    let Some((ty, held)) = variables.get_mut(&name.to_lowercase()) else {
+        fail!(137, "Must declare the scalar variable \"{name}\".")
+    };
+    convert::check_implicit(from, *ty)?;
+    *held = convert::convert(value, from, *ty, None)?;
+    Ok(())
+}
+
+/// Sleeps, but not through an attention.
+fn pause(duration: Duration, response: &mut Response) -> Result<()> {
+    let end = Instant::now() + duration;
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        std::thread::sleep(left.min(Duration::from_millis(20)));
+        response.check_attention()?;
+    }
+    Ok(())
+}

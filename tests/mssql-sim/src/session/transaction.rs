@@ -1,0 +1,114 @@
+//! What a session's statements see, and when their changes take effect.
+
+use super::Session;
+use crate::error::{Result, fail};
+use crate::query::env::{Env, Globals};
+use crate::store::database::Transaction;
+use crate::tds::response::{Response, TransactionEvent};
+use std::{rc::Rc, sync::Arc, time::Instant};
+
+impl Session {
+    fn own_write(&self) -> Option<usize> {
+        self.writes.iter().position(|write| Arc::ptr_eq(&write.database, &self.database))
+    }
+
+    pub(super) fn env(&self) -> Result<Rc<Env>> {
+        let (cdc, catalog) = match (self.own_write(), &self.snapshot) {
+            (Some(at), _) => (self.database.current_cdc(), self.writes[at].catalog.clone()),
+            (None, Some((id, catalog, cdc))) if *id == self.database.id => (cdc.clone(), catalog.clone()),
+            // In this order, so that nothing captured is newer than the tables.
+            _ => (self.database.current_cdc(), self.database.catalog()),
+        };
+        Ok(Rc::new(Env {
+            server: self.server.clone(),
+            database: self.database.clone(),
+            who: self.identity(&self.database, &catalog)?,
+            globals: Globals { lock_timeout: self.options.lock_timeout, ..self.globals.clone() },
+            utc_now: self.database.utc_now(),
+            catalog,
+            cdc,
+        }))
+    }
+
+    /// For a statement that touches data, which is what fixes a SNAPSHOT transaction's view.
+    pub(super) fn env_for_reading(&mut self, response: &mut Response) -> Result<Rc<Env>> {
+        self.begin_implicitly(response);
+        let env = self.env()?;
+        if self.options.snapshot_isolation && !env.catalog.snapshot_isolation {
+            fail!(
+                3952,
+                "Snapshot isolation transaction failed accessing database '{}' because snapshot isolation is not allowed in this database.",
+                self.database.name
+            );
+        }
+        if self.options.snapshot_isolation && self.globals.transaction_count > 0 {
+            self.snapshot.get_or_insert_with(|| (self.database.id, env.catalog.clone(), env.cdc.detached().into()));
+        }
+        Ok(env)
+    }
+
+    /// Runs one statement's changes, all or nothing.
+    pub(super) fn write<T>(
+        &mut self,
+        response: &mut Response,
+        change: impl FnOnce(&Rc<Env>, &mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        self.begin_implicitly(response);
+        if self.own_write().is_none() {
+            let (started, timeout) = (Instant::now(), u128::try_from(self.options.lock_timeout));
+            self.writes.push(self.database.begin(|| match timeout {
+                Ok(timeout) if started.elapsed().as_millis() >= timeout => {
+                    fail!(1222, "Lock request time out period exceeded.")
+                }
+                _ => response.check_attention(),
+            })?);
+        }
+        let (env, at) = (self.env(), self.own_write().unwrap_or_default());
+        let transaction = &mut self.writes[at];
+        let (catalog, records) = (transaction.catalog.clone(), transaction.records.len());
+        let outcome = transaction.check_writable().and_then(|()| change(&env?, transaction));
+        if outcome.is_err() {
+            transaction.catalog = catalog;
+            transaction.records.truncate(records);
+        }
+        if self.globals.transaction_count == 0 {
+            self.writes.drain(..).for_each(Transaction::commit);
+        }
+        outcome
+    }
+
+    fn begin_implicitly(&mut self, response: &mut Response) {
+        if self.options.implicit_transactions && self.globals.transaction_count == 0 {
+            self.begin(response);
+        }
+    }
+
+    pub(super) fn begin(&mut self, response: &mut Response) {
+        self.globals.transaction_count += 1;
+        if self.globals.transaction_count == 1 {
+            response.transaction(TransactionEvent::Begin);
+        }
+    }
+
+    pub(super) fn commit(&mut self, response: &mut Response) -> Result<()> {
+        match self.globals.transaction_count {
+            0 => fail!(3902, "The COMMIT TRANSACTION request has no corresponding BEGIN TRANSACTION."),
+            1 => {
+                self.writes.drain(..).for_each(Transaction::commit);
+                self.snapshot = None;
+                response.transaction(TransactionEvent::Commit);
+            }
+            _ => {}
+        }
+        self.globals.transaction_count -= 1;
+        Ok(())
+    }
+
+    pub(super) fn roll_back(&mut self, response: &mut Response) {
+        self.writes.clear();
+        self.snapshot = None;
+        if std::mem::take(&mut self.globals.transaction_count) > 0 {
+            response.transaction(TransactionEvent::Rollback);
+        }
+    }
+}

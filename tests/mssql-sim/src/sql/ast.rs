@@ -1,0 +1,281 @@
+//! Syntax trees. Keywords and the names of built-in functions are in upper case.
+
+use std::{fmt, sync::Arc};
+
+/// The parts of a dotted name. An omitted part is empty.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Name(pub Vec<String>);
+
+impl Name {
+    pub fn last(&self) -> &str {
+        self.part(0).unwrap_or_default()
+    }
+
+    /// Counted from the right.
+    pub fn part(&self, back: usize) -> Option<&str> {
+        self.0.iter().rev().nth(back).map(String::as_str).filter(|part| !part.is_empty())
+    }
+
+    pub fn schema(&self) -> &str {
+        self.part(1).unwrap_or("dbo")
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0.join("."))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TypeName {
+    pub name: Name,
+    pub arguments: Vec<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr {
+    Null,
+    Default,
+    Number(String),
+    Money(String),
+    Binary(Vec<u8>),
+    Text {
+        units: Vec<u16>,
+        national: bool,
+    },
+    Variable(String),
+    Column(Name),
+    Negate(Box<Expr>),
+    Arithmetic(char, Box<Expr>, Box<Expr>),
+    Cast {
+        value: Box<Expr>,
+        to: TypeName,
+        style: Option<i32>,
+        lenient: bool,
+    },
+    Collate(Box<Expr>, String),
+    Case(Vec<(Expr, Expr)>, Box<Expr>),
+    /// Methods are named `.NAME` with the object first, static ones `TYPE::NAME`.
+    Call(String, Vec<Expr>),
+    /// No argument means `*`.
+    Aggregate {
+        name: String,
+        argument: Option<Box<Expr>>,
+        distinct: bool,
+    },
+    Subquery(Box<Query>),
+    Compare(Comparison, Box<Expr>, Box<Expr>),
+    And(Vec<Expr>),
+    Or(Vec<Expr>),
+    Not(Box<Expr>),
+    IsNull(Box<Expr>),
+    Like {
+        value: Box<Expr>,
+        pattern: Box<Expr>,
+        escape: Option<u16>,
+    },
+    InQuery(Box<Expr>, Box<Query>),
+    Exists(Box<Query>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Query {
+    /// Joined by UNION ALL, or by UNION if `distinct`.
+    pub branches: Vec<Select>,
+    pub distinct: bool,
+    /// Each with whether it descends.
+    pub order: Vec<(Expr, bool)>,
+    pub offset: Option<Expr>,
+    pub fetch: Option<Expr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Select {
+    pub distinct: bool,
+    pub top: Option<Expr>,
+    pub items: Vec<Item>,
+    pub from: Vec<Source>,
+    pub filter: Option<Expr>,
+    pub group: Vec<Expr>,
+    pub having: Option<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    Star(Option<String>),
+    Value(Expr, Option<String>),
+    Assign(String, Expr),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub rows: Rows,
+    pub alias: Option<String>,
+    pub column_aliases: Vec<String>,
+    pub outer: bool,
+    pub apply: bool,
+    pub on: Option<Expr>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Rows {
+    Named(Name),
+    Function(Name, Vec<Expr>),
+    Derived(Box<Query>),
+    Values(Vec<Vec<Expr>>),
+    ChangeTable(Name, Expr),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ColumnDefinition {
+    pub name: String,
+    pub ty: Option<TypeName>,
+    pub collation: Option<String>,
+    pub nullable: Option<bool>,
+    pub identity: Option<(i128, i128)>,
+    pub default: Option<DefaultDefinition>,
+    pub with_values: bool,
+    pub computed: Option<Expr>,
+    pub persisted: bool,
+    pub sparse: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct DefaultDefinition {
+    pub name: Option<String>,
+    pub value: Expr,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct IndexDefinition {
+    pub name: Option<String>,
+    pub columns: Vec<(String, bool)>,
+    pub included: Vec<String>,
+    pub filter: Option<Expr>,
+    pub clustered: Option<bool>,
+    pub unique: bool,
+    pub primary: bool,
+    pub constraint: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Elements {
+    pub columns: Vec<ColumnDefinition>,
+    pub indexes: Vec<IndexDefinition>,
+    pub defaults: Vec<(String, DefaultDefinition)>,
+}
+
+#[derive(Debug)]
+pub enum Alteration {
+    Add(Elements),
+    AlterColumn(Box<ColumnDefinition>),
+    DropColumns(Vec<String>, bool),
+    DropConstraints(Vec<String>, bool),
+    ChangeTracking(bool),
+}
+
+#[derive(Debug)]
+pub enum DatabaseOption {
+    Access { single_user: bool, evict: bool },
+    ReadOnly(bool),
+    SnapshotIsolation(bool),
+    ReadCommittedSnapshot(bool),
+    ChangeTracking(bool),
+    Recovery,
+}
+
+#[derive(Debug)]
+pub enum GrantTarget {
+    Database,
+    Schema(String),
+    Object(Name, Vec<String>),
+}
+
+#[derive(Debug)]
+pub struct Declaration {
+    pub name: String,
+    pub ty: TypeName,
+    pub value: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub enum Statement {
+    Select(Query),
+    Insert { table: Name, columns: Vec<String>, rows: Rows },
+    Update { table: Name, top: Option<Expr>, set: Vec<(String, Expr)>, filter: Option<Expr> },
+    Delete { table: Name, top: Option<Expr>, filter: Option<Expr> },
+    Declare(Vec<Declaration>),
+    Assign(String, Expr),
+    SetOption(String, String),
+    IdentityInsert(Name, bool),
+    If(Expr, Box<Statement>, Option<Box<Statement>>),
+    While(Expr, Box<Statement>),
+    Block(Vec<Statement>),
+    WaitFor(Expr),
+    Throw(Vec<Expr>),
+    Execute { procedure: Name, arguments: Vec<(Option<String>, Expr)>, status: Option<String> },
+    Begin,
+    Commit,
+    Rollback,
+    Use(String),
+    Define(Definition),
+    Administer(Administration),
+}
+
+/// Statements that change one database's catalog, inside a transaction.
+#[derive(Debug)]
+pub enum Definition {
+    CreateSchema(String),
+    DropSchema(String, bool),
+    CreateType(Name, TypeName, bool),
+    CreateTable(Name, Elements),
+    CreateView(Name, Vec<String>, Arc<Query>),
+    /// With the statement's text, for CDC's history.
+    AlterTable(Name, Alteration, String),
+    DropTables(Vec<Name>, bool),
+    Truncate(Name),
+    CreateIndex(Name, IndexDefinition),
+    DropIndex(Name, String, bool),
+    EnableIndex(Name, String, bool),
+    CreatePrincipal {
+        name: String,
+        login: Option<String>,
+    },
+    DropPrincipal(String, bool),
+    Membership {
+        role: String,
+        member: String,
+        add: bool,
+    },
+    /// `allow` is true for GRANT, false for DENY and None for REVOKE.
+    Permit {
+        allow: Option<bool>,
+        permissions: Vec<String>,
+        target: GrantTarget,
+        principal: String,
+    },
+}
+
+/// Statements about the server and whole databases.
+#[derive(Debug)]
+pub enum Administration {
+    CreateDatabase(String, Option<String>),
+    DropDatabase(String, bool),
+    AlterDatabase(Option<String>, DatabaseOption),
+    Backup { database: String, file: String },
+    Restore { database: String, file: String, keep_cdc: bool },
+    SetLogin { name: String, password: String, create: bool },
+    DropLogin(String),
+    Kill(i32),
+}

@@ -1,0 +1,331 @@
+//! The grammar of CREATE, ALTER, DROP, permissions, backup and restore.
+
+use super::ast::*;
+use super::parser::Parser;
+use crate::error::{Result, fail, unsupported};
+
+const PERMISSIONS: [&str; 10] = [
+    "SELECT",
+    "INSERT",
+    "UPDATE",
+    "DELETE",
+    "EXECUTE",
+    "CONNECT",
+    "VIEW DEFINITION",
+    "VIEW DATABASE STATE",
+    "VIEW DATABASE PERFORMANCE STATE",
+    "VIEW CHANGE TRACKING",
+];
+
+impl Parser<'_> {
+    pub fn administration(&mut self) -> Result<Option<Administration>> {
+        let Some(phrase) = self.eat_any(&[
+            "CREATE DATABASE",
+            "DROP DATABASE",
+            "ALTER DATABASE",
+            "BACKUP DATABASE",
+            "RESTORE DATABASE",
+            "CREATE LOGIN",
+            "ALTER LOGIN",
+            "DROP LOGIN",
+            "KILL",
+        ]) else {
+            return Ok(None);
+        };
+        Ok(Some(match phrase {
+            "CREATE DATABASE" => {
+                Administration::CreateDatabase(self.identifier()?, self.after("COLLATE", Self::identifier)?)
+            }
+            "DROP DATABASE" => {
+                let if_exists = self.eat("IF EXISTS");
+                Administration::DropDatabase(self.identifier()?, if_exists)
+            }
+            "ALTER DATABASE" => {
+                let name = if self.eat("CURRENT") { None } else { Some(self.identifier()?) };
+                Administration::AlterDatabase(name, self.database_option()?)
+            }
+            "BACKUP DATABASE" | "RESTORE DATABASE" => {
+                let (database, backup) = (self.identifier()?, phrase == "BACKUP DATABASE");
+                self.expect(if backup { "TO DISK =" } else { "FROM DISK =" })?;
+                let file = self.string()?;
+                let known = ["INIT", "FORMAT", "COPY_ONLY", "REPLACE", "RECOVERY", "KEEP_CDC"];
+                let options =
+                    self.after("WITH", |parser| parser.list(|parser| parser.expect_any(&known)))?.unwrap_or_default();
+                if backup {
+                    Administration::Backup { database, file }
+                } else {
+                    Administration::Restore { database, file, keep_cdc: options.contains(&"KEEP_CDC") }
+                }
+            }
+            "DROP LOGIN" => Administration::DropLogin(self.identifier()?),
+            "KILL" => Administration::Kill(self.integer()?),
+            _ => {
+                let name = self.identifier()?;
+                self.expect("WITH PASSWORD =")?;
+                let password = self.string()?;
+                while self.eat_any(&[", CHECK_POLICY =", ", CHECK_EXPIRATION ="]).is_some() {
+                    self.switch()?;
+                }
+                Administration::SetLogin { name, password, create: phrase == "CREATE LOGIN" }
+            }
+        }))
+    }
+
+    fn database_option(&mut self) -> Result<DatabaseOption> {
+        self.expect("SET")?;
+        let option = match self.word()?.to_ascii_uppercase().as_str() {
+            "SINGLE_USER" => DatabaseOption::Access { single_user: true, evict: self.sees("WITH ROLLBACK IMMEDIATE") },
+            "MULTI_USER" => DatabaseOption::Access { single_user: false, evict: false },
+            "READ_ONLY" => DatabaseOption::ReadOnly(true),
+            "READ_WRITE" => DatabaseOption::ReadOnly(false),
+            "ALLOW_SNAPSHOT_ISOLATION" => DatabaseOption::SnapshotIsolation(self.switch()?),
+            "READ_COMMITTED_SNAPSHOT" => DatabaseOption::ReadCommittedSnapshot(self.switch()?),
+            "RECOVERY" => self.expect_any(&["FULL", "SIMPLE"]).map(|_| DatabaseOption::Recovery)?,
+            "CHANGE_TRACKING" => {
+                self.expect("=")?;
+                let on = self.switch()?;
+                if self.sees("(") {
+                    self.skip_options()?;
+                }
+                DatabaseOption::ChangeTracking(on)
+            }
+            other => return Err(unsupported(format!("the database option {other}"))),
+        };
+        self.eat("WITH ROLLBACK IMMEDIATE");
+        Ok(option)
+    }
+
+    pub fn definition(&mut self) -> Result<Definition> {
+        let start = self.at;
+        let phrase = self.expect_any(&[
+            "CREATE SCHEMA",
+            "CREATE VIEW",
+            "CREATE TYPE",
+            "CREATE TABLE",
+            "CREATE USER",
+            "CREATE ROLE",
+            "CREATE",
+            "ALTER TABLE",
+            "ALTER INDEX",
+            "ALTER ROLE",
+            "DROP TABLE",
+            "DROP VIEW",
+            "DROP SCHEMA",
+            "DROP INDEX",
+            "DROP USER",
+            "DROP ROLE",
+            "TRUNCATE TABLE",
+            "GRANT",
+            "DENY",
+            "REVOKE",
+        ])?;
+        let if_exists = phrase.starts_with("DROP") && self.eat("IF EXISTS");
+        Ok(match phrase {
+            "CREATE SCHEMA" | "CREATE VIEW" if start > 0 => {
+                fail!(111, "'{phrase}' must be the first statement in a query batch.")
+            }
+            "CREATE SCHEMA" => {
+                let name = self.identifier()?;
+                self.after("AUTHORIZATION", Self::identifier)?;
+                Definition::CreateSchema(name)
+            }
+            "CREATE VIEW" => {
+                let (name, columns) = (self.name()?, self.column_list()?);
+                self.expect("AS")?;
+                Definition::CreateView(name, columns, self.subquery()?.into())
+            }
+            "CREATE TYPE" => {
+                let name = self.name()?;
+                self.expect("FROM")?;
+                Definition::CreateType(name, self.type_name()?, self.eat_any(&["NULL", "NOT NULL"]) != Some("NOT NULL"))
+            }
+            "CREATE TABLE" => {
+                let table = Definition::CreateTable(self.name()?, self.parenthesized(Self::elements)?);
+                self.storage()?;
+                table
+            }
+            "CREATE USER" => {
+                let name = self.identifier()?;
+                let login = if self.eat_any(&["FOR LOGIN", "FROM LOGIN"]).is_some() {
+                    self.identifier()?
+                } else {
+                    name.clone()
+                };
+                Definition::CreatePrincipal { name, login: Some(login) }
+            }
+            "CREATE ROLE" => Definition::CreatePrincipal { name: self.identifier()?, login: None },
+            "CREATE" => self.create_index()?,
+            "ALTER TABLE" => Definition::AlterTable(self.name()?, self.alteration()?, self.text_since(start)),
+            "ALTER INDEX" | "DROP INDEX" => {
+                let index = self.identifier()?;
+                self.expect("ON")?;
+                let table = self.name()?;
+                match phrase {
+                    "DROP INDEX" => Definition::DropIndex(table, index, if_exists),
+                    _ => Definition::EnableIndex(table, index, self.expect_any(&["REBUILD", "DISABLE"])? == "REBUILD"),
+                }
+            }
+            "ALTER ROLE" => Definition::Membership {
+                role: self.identifier()?,
+                add: self.expect_any(&["ADD MEMBER", "DROP MEMBER"])? == "ADD MEMBER",
+                member: self.identifier()?,
+            },
+            "DROP TABLE" | "DROP VIEW" => Definition::DropTables(self.list(Self::name)?, if_exists),
+            "DROP SCHEMA" => Definition::DropSchema(self.identifier()?, if_exists),
+            "DROP USER" | "DROP ROLE" => Definition::DropPrincipal(self.identifier()?, if_exists),
+            "TRUNCATE TABLE" => Definition::Truncate(self.name()?),
+            _ => self.permit((phrase != "REVOKE").then_some(phrase == "GRANT"))?,
+        })
+    }
+
+    fn permit(&mut self, allow: Option<bool>) -> Result<Definition> {
+        let permissions = self.list(|parser| parser.expect_any(&PERMISSIONS).map(String::from))?;
+        let columns = self.column_list()?;
+        let target = match self.eat_any(&["ON SCHEMA ::", "ON OBJECT ::", "ON"]) {
+            Some("ON SCHEMA ::") => GrantTarget::Schema(self.identifier()?),
+            Some(_) => GrantTarget::Object(self.name()?, [columns, self.column_list()?].concat()),
+            None => GrantTarget::Database,
+        };
+        self.expect_any(&["TO", "FROM"])?;
+        Ok(Definition::Permit { allow, permissions, target, principal: self.word()? })
+    }
+
+    fn storage(&mut self) -> Result<()> {
+        self.after("WITH", Self::skip_options)?;
+        self.after("ON", Self::identifier)?;
+        Ok(())
+    }
+
+    fn clustering(&mut self) -> Option<bool> {
+        self.eat_any(&["CLUSTERED", "NONCLUSTERED"]).map(|word| word == "CLUSTERED")
+    }
+
+    fn key_columns(&mut self) -> Result<Vec<(String, bool)>> {
+        self.parenthesized(|parser| parser.list(|parser| Ok((parser.identifier()?, parser.descending()))))
+    }
+
+    fn create_index(&mut self) -> Result<Definition> {
+        let (unique, clustered) = (self.eat("UNIQUE"), self.clustering());
+        self.expect("INDEX")?;
+        let name = Some(self.identifier()?);
+        self.expect("ON")?;
+        let (table, columns) = (self.name()?, self.key_columns()?);
+        let included = self.after("INCLUDE", Self::column_list)?.unwrap_or_default();
+        let filter = self.after("WHERE", Self::condition)?;
+        self.storage()?;
+        Ok(Definition::CreateIndex(
+            table,
+            IndexDefinition { name, columns, included, filter, clustered, unique, primary: false, constraint: false },
+        ))
+    }
+
+    fn alteration(&mut self) -> Result<Alteration> {
+        let phrase = self.expect_any(&[
+            "ADD",
+            "ALTER COLUMN",
+            "DROP COLUMN",
+            "DROP CONSTRAINT",
+            "ENABLE CHANGE_TRACKING",
+            "DISABLE CHANGE_TRACKING",
+        ])?;
+        let if_exists = phrase.starts_with("DROP") && self.eat("IF EXISTS");
+        Ok(match phrase {
+            "ADD" => Alteration::Add(self.elements()?),
+            "ALTER COLUMN" => Alteration::AlterColumn(Box::new(self.column(&mut Vec::new())?)),
+            "DROP COLUMN" => Alteration::DropColumns(self.list(Self::identifier)?, if_exists),
+            "DROP CONSTRAINT" => Alteration::DropConstraints(self.list(Self::identifier)?, if_exists),
+            _ => {
+                self.after("WITH", Self::skip_options)?;
+                Alteration::ChangeTracking(phrase.starts_with("ENABLE"))
+            }
+        })
+    }
+
+    fn elements(&mut self) -> Result<Elements> {
+        let mut elements = Elements::default();
+        self.list(|parser| {
+            if parser.sees_identifier() {
+                let column = parser.column(&mut elements.indexes)?;
+                elements.columns.push(column);
+                return Ok(());
+            }
+            let name = parser.after("CONSTRAINT", Self::identifier)?;
+            if let Some(value) = parser.after("DEFAULT", Self::expression)? {
+                parser.expect("FOR")?;
+                elements.defaults.push((parser.identifier()?, DefaultDefinition { name, value }));
+            } else {
+                elements.indexes.push(parser.key(name, None)?.ok_or_else(|| parser.unexpected())?);
+            }
+            Ok(())
+        })?;
+        Ok(elements)
+    }
+
+    /// PRIMARY KEY or UNIQUE, if one comes next.
+    fn key(&mut self, name: Option<String>, column: Option<&str>) -> Result<Option<IndexDefinition>> {
+        if let Some(word) = self.eat_any(&["CHECK", "FOREIGN KEY", "REFERENCES"]) {
+            return Err(unsupported(format!("{word} constraints")));
+        }
+        let Some(phrase) = self.eat_any(&["PRIMARY KEY", "UNIQUE"]) else { return Ok(None) };
+        let clustered = self.clustering();
+        let columns = match column {
+            Some(column) if !self.sees("(") => vec![(column.to_owned(), false)],
+            _ => self.key_columns()?,
+        };
+        self.storage()?;
+        Ok(Some(IndexDefinition {
+            name,
+            columns,
+            clustered,
+            unique: true,
+            primary: phrase != "UNIQUE",
+            constraint: true,
+            ..Default::default()
+        }))
+    }
+
+    fn column(&mut self, indexes: &mut Vec<IndexDefinition>) -> Result<ColumnDefinition> {
+        let mut column = ColumnDefinition {
+            name: self.identifier()?,
+            computed: self.after("AS", Self::expression)?,
+            ..Default::default()
+        };
+        if column.computed.is_none() {
+            column.ty = Some(self.type_name()?);
+        }
+        loop {
+            let name = self.after("CONSTRAINT", Self::identifier)?;
+            match self.eat_any(&[
+                "NULL",
+                "NOT NULL",
+                "COLLATE",
+                "IDENTITY (",
+                "IDENTITY",
+                "DEFAULT",
+                "WITH VALUES",
+                "PERSISTED",
+                "SPARSE",
+                "ROWGUIDCOL",
+            ]) {
+                Some(word @ ("NULL" | "NOT NULL")) => column.nullable = Some(word == "NULL"),
+                Some("COLLATE") => column.collation = Some(self.identifier()?),
+                Some("IDENTITY") => column.identity = Some((1, 1)),
+                Some("IDENTITY (") => {
+                    let seed = self.integer()?;
+                    self.expect(",")?;
+                    column.identity = Some((seed, self.integer()?));
+                    self.expect(")")?;
+                }
+                Some("DEFAULT") => column.default = Some(DefaultDefinition { name, value: self.expression()? }),
+                Some("WITH VALUES") => column.with_values = true,
+                Some("PERSISTED") => column.persisted = true,
+                Some("SPARSE") => column.sparse = true,
+                Some(_) => {}
+                None => match self.key(name, Some(&column.name))? {
+                    Some(index) => indexes.push(index),
+                    None => return Ok(column),
+                },
+            }
+        }
+    }
+}

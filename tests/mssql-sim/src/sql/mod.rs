@@ -1,0 +1,15 @@
+//! T-SQL text to syntax trees.
+
+pub mod ast;
+mod definition;
+mod expression;
+mod lexer;
+mod parser;
+mod select;
+mod statement;
+
+pub use parser::{parse_batch, parse_declarations, parse_name};
+
+pub fn quote(name: &str) -> String {
+    format!("[{}]", name.replace(']', "]]"))
+}

@@ -1,0 +1,196 @@
+//! The grammar of batches, data changes and control flow.
+
+use super::ast::{Expr, Name, Rows, Statement};
+use super::{lexer::Token, parser::Parser};
+use crate::error::{Result, fail, unsupported};
+use crate::types::utf16;
+
+const SWITCHES: [&str; 12] = [
+    "NOCOUNT",
+    "XACT_ABORT",
+    "IMPLICIT_TRANSACTIONS",
+    "ANSI_NULLS",
+    "ANSI_PADDING",
+    "ANSI_WARNINGS",
+    "ANSI_NULL_DFLT_ON",
+    "ARITHABORT",
+    "CONCAT_NULL_YIELDS_NULL",
+    "QUOTED_IDENTIFIER",
+    "NUMERIC_ROUNDABORT",
+    "CURSOR_CLOSE_ON_COMMIT",
+];
+
+impl Parser<'_> {
+    pub fn statements(&mut self) -> Result<Vec<Statement>> {
+        let mut statements = Vec::new();
+        loop {
+            while self.eat(";") {}
+            if *self.peek(0) == Token::End || self.sees("END") {
+                return Ok(statements);
+            }
+            statements.push(self.statement()?);
+        }
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        if self.sees("SELECT") {
+            let query = self.query()?;
+            self.after("OPTION", Self::skip_options)?;
+            return Ok(Statement::Select(query));
+        }
+        let start = self.at;
+        Ok(match self.word()?.to_ascii_uppercase().as_str() {
+            "INSERT" => self.insert()?,
+            "UPDATE" => {
+                let (top, table) = (self.top()?, self.target()?);
+                self.expect("SET")?;
+                let set = self.list(|parser| {
+                    let column = parser.name()?;
+                    Ok((column.last().to_owned(), parser.assigned(Expr::Column(column))?))
+                })?;
+                Statement::Update { table, top, set, filter: self.after("WHERE", Self::condition)? }
+            }
+            "DELETE" => {
+                let top = self.top()?;
+                self.eat("FROM");
+                Statement::Delete { top, table: self.target()?, filter: self.after("WHERE", Self::condition)? }
+            }
+            "DECLARE" => Statement::Declare(self.list(Self::declaration)?),
+            "SET" => self.set()?,
+            "IF" => {
+                let (condition, then) = (self.condition()?, Box::new(self.statement()?));
+                self.eat(";");
+                Statement::If(condition, then, self.after("ELSE", Self::statement)?.map(Box::new))
+            }
+            "WHILE" => Statement::While(self.condition()?, Box::new(self.statement()?)),
+            "BEGIN" if self.transaction() => Statement::Begin,
+            "BEGIN" if self.sees("TRY") => return Err(unsupported("TRY...CATCH")),
+            "BEGIN" => {
+                let statements = self.statements()?;
+                self.expect("END")?;
+                Statement::Block(statements)
+            }
+            word @ ("COMMIT" | "ROLLBACK") => {
+                self.transaction();
+                if word == "COMMIT" { Statement::Commit } else { Statement::Rollback }
+            }
+            "WAITFOR" if self.eat("DELAY") => Statement::WaitFor(self.atom()?),
+            "THROW" => Statement::Throw(self.list(Self::atom)?),
+            "EXEC" | "EXECUTE" => self.execute()?,
+            "USE" => Statement::Use(self.identifier()?),
+            word @ ("MERGE" | "WITH" | "DBCC" | "SAVE" | "PRINT" | "RAISERROR" | "RETURN") => {
+                return Err(unsupported(word));
+            }
+            _ => {
+                self.at = start;
+                match self.administration()? {
+                    Some(administration) => Statement::Administer(administration),
+                    None => Statement::Define(self.definition()?),
+                }
+            }
+        })
+    }
+
+    fn transaction(&mut self) -> bool {
+        let found = self.eat_any(&["TRAN", "TRANSACTION"]).is_some();
+        self.at += usize::from(found && self.sees_identifier());
+        found
+    }
+
+    fn target(&mut self) -> Result<Name> {
+        let name = self.name()?;
+        self.hints()?;
+        Ok(name)
+    }
+
+    fn assigned(&mut self, target: Expr) -> Result<Expr> {
+        match self.expect_any(&["=", "+=", "-="])? {
+            "=" => self.expression(),
+            symbol => Ok(Expr::Arithmetic(symbol.as_bytes()[0].into(), Box::new(target), Box::new(self.expression()?))),
+        }
+    }
+
+    fn insert(&mut self) -> Result<Statement> {
+        self.eat("INTO");
+        let (table, columns) = (self.target()?, self.column_list()?);
+        let rows = if self.eat("DEFAULT VALUES") {
+            Rows::Values(vec![Vec::new()])
+        } else if self.sees("VALUES") {
+            Rows::Values(self.values()?)
+        } else {
+            Rows::Derived(Box::new(self.query()?))
+        };
+        if matches!(&rows, Rows::Values(rows) if rows.len() > 1000) {
+            fail!(
+                10738,
+                "The number of row value expressions in the INSERT statement exceeds the maximum allowed number of 1000 row values."
+            );
+        }
+        Ok(Statement::Insert { table, columns, rows })
+    }
+
+    fn set(&mut self) -> Result<Statement> {
+        if matches!(self.peek(0), Token::Variable(_)) {
+            let name = self.variable()?;
+            return Ok(Statement::Assign(name.clone(), self.assigned(Expr::Variable(name))?));
+        }
+        if self.eat("IDENTITY_INSERT") {
+            return Ok(Statement::IdentityInsert(self.name()?, self.switch()?));
+        }
+        let Some(option) = self.eat_any(&[
+            "TRANSACTION ISOLATION LEVEL",
+            "LOCK_TIMEOUT",
+            "TEXTSIZE",
+            "DEADLOCK_PRIORITY",
+            "DATEFORMAT",
+            "LANGUAGE",
+        ]) else {
+            let options = self.list(|parser| parser.expect_any(&SWITCHES))?;
+            let value = self.expect_any(&["ON", "OFF"])?;
+            return Ok(Statement::Block(
+                options.into_iter().map(|option| Statement::SetOption(option.into(), value.into())).collect(),
+            ));
+        };
+        let words: &[&str] = match option {
+            "TRANSACTION ISOLATION LEVEL" => {
+                &["READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SNAPSHOT", "SERIALIZABLE"]
+            }
+            "DEADLOCK_PRIORITY" if self.sees_identifier() => &["LOW", "NORMAL", "HIGH"],
+            "DATEFORMAT" => &["mdy", "ymd"],
+            "LANGUAGE" => &["us_english"],
+            _ => &[],
+        };
+        let value = if words.is_empty() { self.integer::<i32>()?.to_string() } else { self.expect_any(words)?.into() };
+        Ok(Statement::SetOption(option.into(), value))
+    }
+
+    fn execute(&mut self) -> Result<Statement> {
+        if self.sees("(") {
+            let text = Expr::Arithmetic(
+                '+',
+                Box::new(Expr::Text { units: Vec::new(), national: true }),
+                Box::new(self.parenthesized(Self::expression)?),
+            );
+            return Ok(Statement::Execute {
+                procedure: Name(vec!["sp_executesql".into()]),
+                arguments: vec![(None, text)],
+                status: None,
+            });
+        }
+        let (status, procedure) = (self.assigned_variable(), self.name()?);
+        let argument = |parser: &mut Self| {
+            let name = parser.assigned_variable();
+            let value = if parser.sees_identifier() {
+                Expr::Text { units: utf16(&parser.identifier()?), national: true }
+            } else {
+                parser.atom()?
+            };
+            Ok((name, value))
+        };
+        let bare = match self.peek(0) {
+            Token::Word(_) => !self.sees_identifier() && !self.sees("NULL"),
+            token => matches!(token, Token::End | Token::Symbol(";")),
+        };
+        Ok(Statement::Execute { procedure, arguments: if bare { Vec::new() } else { self.list(argument)? }, status })
+    }
+}

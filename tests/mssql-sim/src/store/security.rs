@@ -1,0 +1,173 @@
+//! A database's users, roles and permissions.
+
+use super::table::Table;
+use crate::error::{Result, fail};
+use std::collections::HashMap;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Securable {
+    Database,
+    Schema(String),
+    Object(i32),
+    Column(i32, usize),
+}
+
+#[derive(Clone)]
+pub struct Principal {
+    pub name: String,
+    /// None for a role.
+    pub login: Option<String>,
+    pub roles: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Grant {
+    principal: String,
+    permission: String,
+    allow: bool,
+}
+
+#[derive(Clone)]
+pub struct Security {
+    pub principals: Vec<Principal>,
+    grants: HashMap<Securable, Vec<Grant>>,
+}
+
+/// A user, then every role that it is in.
+#[derive(Clone)]
+pub struct Identity(Vec<String>);
+
+impl Identity {
+    pub fn owner() -> Self {
+        Self(["dbo", "public", "db_owner"].map(String::from).into())
+    }
+
+    pub fn guest() -> Self {
+        Self(["guest", "public"].map(String::from).into())
+    }
+
+    pub fn user(&self) -> &str {
+        &self.0[0]
+    }
+
+    pub fn is_in(&self, role: &str) -> bool {
+        self.0.iter().any(|name| name.eq_ignore_ascii_case(role))
+    }
+
+    pub fn is_owner(&self) -> bool {
+        self.is_in("db_owner")
+    }
+}
+
+impl Default for Security {
+    fn default() -> Self {
+        let role = |name: &str| Principal { name: name.into(), login: None, roles: Vec::new() };
+        Self {
+            principals: ["public", "db_owner", "db_datareader", "db_datawriter"].map(role).into(),
+            grants: HashMap::new(),
+        }
+    }
+}
+
+impl Security {
+    pub fn position(&self, name: &str) -> Result<usize> {
+        match self.principals.iter().position(|principal| principal.name.eq_ignore_ascii_case(name)) {
+            Some(at) => Ok(at),
+            None => fail!(
+                15151,
+                "Cannot find the principal '{name}', because it does not exist or you do not have permission."
+            ),
+        }
+    }
+
+    pub fn add(&mut self, name: &str, login: Option<String>) -> Result<()> {
+        if self.position(name).is_ok() {
+            fail!(15023, "User, group, or role '{name}' already exists in the current database.");
+        }
+        self.principals.push(Principal { name: name.into(), login, roles: Vec::new() });
+        Ok(())
+    }
+
+    pub fn remove(&mut self, name: &str) -> Result<()> {
+        let name = self.principals.remove(self.position(name)?).name;
+        self.principals.iter_mut().for_each(|member| member.roles.retain(|role| *role != name));
+        self.grants.values_mut().for_each(|grants| grants.retain(|grant| grant.principal != name));
+        Ok(())
+    }
+
+    pub fn set_membership(&mut self, role: &str, member: &str, add: bool) -> Result<()> {
+        let (role, member) = (self.principals[self.position(role)?].name.clone(), self.position(member)?);
+        self.principals[member].roles.retain(|other| *other != role);
+        self.principals[member].roles.extend(add.then_some(role));
+        Ok(())
+    }
+
+    pub fn permit(&mut self, on: Securable, principal: &str, permission: &str, allow: Option<bool>) -> Result<()> {
+        let principal = self.principals[self.position(principal)?].name.clone();
+        for (other, grants) in &mut self.grants {
+            // A statement about a table replaces what was said about its columns.
+            if *other == on || matches!(other, Securable::Column(table, _) if on == Securable::Object(*table)) {
+                grants.retain(|grant| grant.principal != principal || grant.permission != permission);
+            }
+        }
+        self.grants.entry(on).or_default().extend(allow.map(|allow| Grant {
+            principal,
+            permission: permission.into(),
+            allow,
+        }));
+        Ok(())
+    }
+
+    pub fn identity(&self, login: &str) -> Option<Identity> {
+        let user = self
+            .principals
+            .iter()
+            .find(|user| user.login.as_ref().is_some_and(|other| other.eq_ignore_ascii_case(login)))?;
+        let (mut identity, mut next) = (Identity(vec![user.name.clone(), "public".into()]), 0);
+        while let Some(name) = identity.0.get(next) {
+            let roles = &self.principals[self.position(name).ok()?].roles;
+            let new: Vec<_> = roles.iter().filter(|role| !identity.is_in(role)).cloned().collect();
+            identity.0.extend(new);
+            next += 1;
+        }
+        Some(identity)
+    }
+
+    /// On the database, on a table, or on one of its columns. DENY at any level wins.
+    pub fn allows(&self, who: &Identity, permission: &str, table: Option<&Table>, column: Option<usize>) -> bool {
+        let mut allowed = who.is_owner()
+            || match permission {
+                "SELECT" => who.is_in("db_datareader"),
+                "INSERT" | "UPDATE" | "DELETE" => who.is_in("db_datawriter"),
+                "VIEW DATABASE PERFORMANCE STATE" => self.allows(who, "VIEW DATABASE STATE", None, None),
+                _ => permission == "CONNECT",
+            };
+        let mut levels = vec![Securable::Database];
+        if let Some(table) = table {
+            levels.extend([Securable::Schema(table.schema.clone()), Securable::Object(table.id)]);
+            levels.extend(column.map(|column| Securable::Column(table.id, column)));
+        }
+        for grant in levels.iter().filter_map(|level| self.grants.get(level)).flatten() {
+            if grant.permission == permission && who.is_in(&grant.principal) && who.user() != "dbo" {
+                if !grant.allow {
+                    return false;
+                }
+                allowed = true;
+            }
+        }
+        allowed
+    }
+
+    pub fn can_select_any(&self, who: &Identity, table: &Table) -> bool {
+        table.columns.iter().any(|column| self.allows(who, "SELECT", Some(table), Some(column.id)))
+    }
+
+    /// An object is in the catalog views only for those who have some permission on it.
+    pub fn shows(&self, who: &Identity, table: &Table) -> bool {
+        who.is_owner()
+            || self.can_select_any(who, table)
+            || ["INSERT", "UPDATE", "DELETE", "VIEW DEFINITION"]
+                .iter()
+                .any(|permission| self.allows(who, permission, Some(table), None))
+    }
+}

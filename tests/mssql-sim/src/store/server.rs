@@ -1,0 +1,75 @@
+//! What all connections share.
+
+use super::{
+    database::{Backup, Database},
+    lock,
+};
+use crate::error::{Result, fail};
+use crate::types::Collation;
+use std::collections::{BTreeMap, HashMap};
+use std::net::{Shutdown, TcpStream};
+use std::sync::{Arc, Mutex};
+
+pub const ADMINISTRATOR: &str = "sa";
+pub const MASTER_ID: i32 = 1;
+pub const VERSION: [u16; 3] = [16, 0, 4135];
+
+pub struct Connection {
+    pub login: String,
+    pub application: String,
+    pub database_id: i32,
+    pub socket: TcpStream,
+}
+
+impl Connection {
+    /// Its thread notices, rolls back and signs out.
+    pub fn kill(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
+#[derive(Default)]
+pub struct Server {
+    pub databases: Mutex<BTreeMap<i32, Arc<Database>>>,
+    /// By lower-case login.
+    pub passwords: Mutex<HashMap<String, String>>,
+    pub backups: Mutex<HashMap<String, Arc<Backup>>>,
+    /// By session id.
+    pub connections: Mutex<BTreeMap<i32, Connection>>,
+}
+
+impl Server {
+    pub fn new(sa_password: &str) -> Result<Self> {
+        let server = Self::default();
+        lock(&server.passwords).insert(ADMINISTRATOR.into(), sa_password.into());
+        for name in ["master", "tempdb", "model", "msdb"] {
+            server.create_database(name, Collation::DEFAULT)?;
+        }
+        Ok(server)
+    }
+
+    pub fn database(&self, name: &str) -> Option<Arc<Database>> {
+        lock(&self.databases).values().find(|database| Collation::DEFAULT.same_name(&database.name, name)).cloned()
+    }
+
+    pub fn create_database(&self, name: &str, collation: Collation) -> Result<Arc<Database>> {
+        let mut databases = lock(&self.databases);
+        if databases.values().any(|database| Collation::DEFAULT.same_name(&database.name, name)) {
+            fail!(1801, "Database '{name}' already exists. Choose a different database name.");
+        }
+        let id = first_free(MASTER_ID, &databases);
+        Ok(databases.entry(id).or_insert(Database::new(id, name, collation).into()).clone())
+    }
+
+    /// Returns the session id.
+    pub fn sign_in(&self, connection: Connection) -> i32 {
+        let mut connections = lock(&self.connections);
+        let id = first_free(51, &connections);
+        connections.insert(id, connection);
+        id
+    }
+}
+
+fn first_free<T>(lowest: i32, taken: &BTreeMap<i32, T>) -> i32 {
+    (lowest..i32::MAX).find(|id| !taken.contains_key(id)).unwrap_or(lowest)
+}

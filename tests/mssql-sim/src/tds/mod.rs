@@ -1,0 +1,147 @@
+//! The Tabular Data Stream protocol, version 7.4 (MS-TDS).
+
+mod decode;
+mod encode;
+mod login;
+pub mod response;
+pub mod statement_log;
+mod transport;
+
+use crate::error::{Result, error, fail, unsupported};
+use crate::session::{Argument, Session};
+use crate::sql::{
+    ast::{Name, Statement},
+    parse_name,
+};
+use crate::store::server::Server;
+use crate::types::LONG_TEXT;
+use decode::Reader;
+use response::Response;
+use statement_log::StatementLog;
+use std::{io, net::TcpStream, sync::Arc};
+use transport::Transport;
+
+const BATCH: u8 = 1;
+const RPC: u8 = 3;
+const ATTENTION: u8 = 6;
+const TRANSACTION_MANAGER: u8 = 14;
+
+pub struct Endpoint {
+    pub server: Arc<Server>,
+    pub tls: native_tls::TlsAcceptor,
+    pub statement_log: Option<StatementLog>,
+}
+
+impl Endpoint {
+    /// Returns when the client leaves.
+    pub fn serve(&self, socket: TcpStream) -> io::Result<()> {
+        let (mut transport, login) = login::handshake(Transport::new(socket)?, &self.tls)?;
+        let Some(mut session) = login.answer(&self.server, &mut transport)? else { return Ok(()) };
+        let log = self.statement_log.as_ref().filter(|_| login.application == "tailrace");
+        loop {
+            let message = transport.receive()?;
+            let mut response = Response::new(&mut transport, message.kind == RPC);
+            if message.kind == ATTENTION {
+                response.acknowledge_attention();
+            } else {
+                if message.resets_session {
+                    session.reset(&mut response);
+                }
+                if let Err(error) = handle(message.kind, Reader(&message.body), &mut session, log, &mut response) {
+                    response.error(&error);
+                }
+            }
+            response.finish()?;
+        }
+    }
+}
+
+fn handle(
+    kind: u8,
+    mut body: Reader,
+    session: &mut Session,
+    log: Option<&StatementLog>,
+    response: &mut Response,
+) -> Result<()> {
+    let headers = body.number(4)?;
+    body.take(headers.saturating_sub(4))?;
+    match kind {
+        BATCH => {
+            let text = LONG_TEXT.units(body.0);
+            log.inspect(|log| log.record(String::from_utf16_lossy(&text), None));
+            session.run_batch(&text, Default::default(), response)
+        }
+        RPC => loop {
+            let (procedure, arguments) = call(&mut body)?;
+            if let Some(log) = log {
+                let text = |at: usize| {
+                    arguments.get(at).filter(|it| it.ty.kind.has_collation()).map(|it| it.ty.string(&it.value))
+                };
+                match procedure.last() {
+                    "sp_executesql" => {
+                        log.record(text(0).unwrap_or_default(), text(1).filter(|declarations| !declarations.is_empty()))
+                    }
+                    _ => log.record(format!("EXEC {procedure}"), None),
+                }
+            }
+            session.call(&procedure, arguments, response)?;
+            response.end_procedure();
+            if body.take(1).is_err() || body.0.is_empty() {
+                return Ok(());
+            }
+        },
+        TRANSACTION_MANAGER => {
+            session.run_statements(&transaction_request(&mut body)?, &mut Default::default(), response)
+        }
+        _ => Err(unsupported(format!("TDS packets of type {kind}"))),
+    }
+}
+
+fn call(body: &mut Reader) -> Result<(Name, Vec<Argument>)> {
+    let name = match body.number(2)? {
+        0xFFFF => match body.number(2)? {
+            10 => "sp_executesql".into(),
+            id => return Err(unsupported(format!("the system procedure with id {id}"))),
+        },
+        length => body.text(length)?,
+    };
+    body.take(2)?;
+    let mut arguments = Vec::new();
+    // 0xFF separates the calls of one message.
+    while body.0.first().is_some_and(|byte| *byte != 0xFF) {
+        let (name, status) = (body.short_text()?, body.number(1)?);
+        if status & 1 == 1 {
+            return Err(unsupported("OUTPUT parameters"));
+        }
+        let (ty, value) = body.typed_value()?;
+        arguments.push(Argument { name: Some(name).filter(|name| !name.is_empty()), ty, value });
+    }
+    if arguments.len() > 2100 {
+        fail!(8003, "The incoming request has too many parameters. The server supports a maximum of 2100 parameters.");
+    }
+    Ok((parse_name(&name).ok_or_else(|| error(2812, format!("Could not find stored procedure '{name}'.")))?, arguments))
+}
+
+fn transaction_request(body: &mut Reader) -> Result<Vec<Statement>> {
+    let mut statements = Vec::new();
+    match body.number(2)? {
+        5 => {}
+        end @ (7 | 8) => {
+            statements.push(if end == 7 { Statement::Commit } else { Statement::Rollback });
+            body.short_text()?;
+            if body.number(1)? & 1 == 0 {
+                return Ok(statements);
+            }
+        }
+        other => return Err(unsupported(format!("transaction manager request {other}"))),
+    }
+    let level = body.number(1)?;
+    if level != 0 {
+        statements.push(Statement::SetOption(
+            "TRANSACTION ISOLATION LEVEL".into(),
+            if level == 5 { "SNAPSHOT" } else { "READ COMMITTED" }.into(),
+        ));
+    }
+    statements.push(Statement::Begin);
+    Ok(vec![Statement::Block(statements)])
+}

@@ -1,0 +1,119 @@
+//! Packets over TCP, with or without TLS.
+
+use native_tls::{TlsAcceptor, TlsStream};
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+
+const HEADER: usize = 8;
+const RESPONSE: u8 = 4;
+pub const PRELOGIN: u8 = 18;
+
+pub struct Message {
+    pub kind: u8,
+    pub resets_session: bool,
+    pub body: Vec<u8>,
+}
+
+fn receive(stream: &mut impl Read) -> io::Result<Message> {
+    let mut message = Message { kind: 0, resets_session: false, body: Vec::new() };
+    loop {
+        let mut header = [0; HEADER];
+        stream.read_exact(&mut header)?;
+        let (start, length) = (message.body.len(), usize::from(u16::from_be_bytes([header[2], header[3]])));
+        message.body.resize(start + length.saturating_sub(HEADER), 0);
+        stream.read_exact(&mut message.body[start..])?;
+        message.kind = header[0];
+        message.resets_session |= header[1] & 8 != 0;
+        if header[1] & 1 != 0 {
+            return Ok(message);
+        }
+    }
+}
+
+fn send(stream: &mut impl Write, kind: u8, last: bool, body: &[u8]) -> io::Result<()> {
+    let [high, low] = ((body.len() + HEADER) as u16).to_be_bytes();
+    stream.write_all(&[&[kind, last.into(), high, low, 0, 0, 1, 0], body].concat())
+}
+
+/// What TLS runs over: PRELOGIN packets during its handshake, then the bare socket.
+#[derive(Debug)]
+struct Carrier {
+    socket: TcpStream,
+    handshaking: bool,
+    received: io::Cursor<Vec<u8>>,
+}
+
+impl Read for Carrier {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.received.read(buffer)? {
+            0 if self.handshaking => {
+                self.received = io::Cursor::new(receive(&mut self.socket)?.body);
+                self.received.read(buffer)
+            }
+            0 => self.socket.read(buffer),
+            count => Ok(count),
+        }
+    }
+}
+
+impl Write for Carrier {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.handshaking {
+            send(&mut self.socket, PRELOGIN, true, bytes).map(|()| bytes.len())
+        } else {
+            self.socket.write(bytes)
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Transport {
+    pub socket: TcpStream,
+    pub packet_size: usize,
+    tls: Option<TlsStream<Carrier>>,
+}
+
+impl Transport {
+    pub fn new(socket: TcpStream) -> io::Result<Self> {
+        socket.set_nodelay(true)?;
+        Ok(Self { socket, packet_size: 4096, tls: None })
+    }
+
+    pub fn start_tls(&mut self, acceptor: &TlsAcceptor) -> io::Result<()> {
+        let carrier = Carrier { socket: self.socket.try_clone()?, handshaking: true, received: io::Cursor::default() };
+        self.tls.insert(acceptor.accept(carrier).map_err(io::Error::other)?).get_mut().handshaking = false;
+        Ok(())
+    }
+
+    pub fn stop_tls(&mut self) {
+        self.tls = None;
+    }
+
+    pub fn receive(&mut self) -> io::Result<Message> {
+        match &mut self.tls {
+            Some(tls) => receive(tls),
+            None => receive(&mut self.socket),
+        }
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.packet_size - HEADER
+    }
+
+    pub fn send(&mut self, last: bool, body: &[u8]) -> io::Result<()> {
+        match &mut self.tls {
+            Some(tls) => send(tls, RESPONSE, last, body),
+            None => send(&mut self.socket, RESPONSE, last, body),
+        }
+    }
+
+    /// While a request runs, all that a client can do is cancel it or hang up.
+    pub fn client_spoke(&self) -> bool {
+        let peeked = self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut [0]));
+        self.socket.set_nonblocking(false).is_err()
+            || !peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+}
