@@ -166,7 +166,7 @@ mod tests {
                 (
                     Encoding::Decimal(38, 9),
                     Value::Decimal { unscaled, scale: 9 },
-                    Reference::Decimal(unscaled.to_be_bytes().into()),
+                    Reference::Decimal(apache_avro::Decimal::new(unscaled.to_be_bytes()).unwrap()),
                 ),
                 (
                     Encoding::LocalTimestampMicros,
@@ -176,7 +176,7 @@ mod tests {
             ] {
                 let mut bytes = Vec::new();
                 write(encoding, value, &mut String::new(), &mut bytes).unwrap();
-                let schema = Schema::parse(&avro_type(encoding)).unwrap();
+                let schema = Schema::parse(avro_type(encoding)).unwrap();
                 let read = GenericDatumReader::builder(&schema).build().unwrap().read_value(&mut bytes.as_slice());
                 assert_eq!(read.unwrap(), reference);
                 assert_eq!(Reader(&bytes).value(encoding), Ok(value));
