@@ -1,9 +1,10 @@
 //! Reads what clients send, parameters above all.
 
+use super::encode::{nullable_code, own_code};
 use crate::error::{Error, Result, error, unsupported};
 use crate::types::temporal::{DAY, MINUTE, YEAR_1900, from_300ths};
 use crate::types::value::{signed_le, unsigned_le};
-use crate::types::{Collation, Kind::*, LONG_TEXT, MAX, Type, Value, number};
+use crate::types::{Collation, KINDS, Kind::*, LONG_TEXT, MAX, Type, Value, number};
 
 pub struct Reader<'a>(pub &'a [u8]);
 
@@ -49,14 +50,13 @@ impl<'a> Reader<'a> {
     /// TYPE_INFO, then a value.
     pub fn typed_value(&mut self) -> Result<(Type, Value)> {
         let code = self.number(1)?;
-        let kind = crate::types::KINDS[1..].iter().find(|entry| entry.2 as usize == code).map(|entry| entry.0);
+        let kind = KINDS[1..].iter().find(|entry| own_code(entry.0) == code as u8).map(|entry| entry.0);
         let (ty, bytes) = match (code, kind) {
             (0x1F, _) => (Type::of(Null), None),
             (0x24 | 0x26 | 0x68 | 0x6D | 0x6E | 0x6F, _) => {
                 let length = self.number(1)? as i32;
-                let kind = crate::types::KINDS[1..]
-                    .iter()
-                    .find(|entry| super::encode::nullable_code(entry.0) == Some(code as u8) && entry.3 == length);
+                let kind =
+                    KINDS[1..].iter().find(|entry| nullable_code(entry.0) == Some(code as u8) && entry.3 == length);
                 (Type::of(kind.ok_or_else(malformed)?.0), self.counted(1, 0)?)
             }
             (_, Some(kind)) if kind.is_decimal() => match *self.take(3)? {
@@ -82,7 +82,7 @@ impl<'a> Reader<'a> {
                 }
             }
             (_, Some(Xml)) if self.number(1)? == 0 => (LONG_TEXT, self.chunked()?),
-            (_, Some(kind)) if super::encode::nullable_code(kind).is_some() => {
+            (_, Some(kind)) if nullable_code(kind).is_some() => {
                 (Type::of(kind), Some(self.take(Type::of(kind).length as usize)?.into()))
             }
             _ => return Err(unsupported(format!("parameters of TDS type {code:#04x}"))),

@@ -34,7 +34,12 @@ impl Wire for Vec<u8> {
     }
 }
 
-/// Types of a fixed size have one code for NOT NULL, their system_type_id, and share these otherwise.
+/// A type's own code. Types of a fixed size use it only for NOT NULL columns.
+pub fn own_code(kind: Kind) -> u8 {
+    if kind == Bit { 0x32 } else { kind.system_type_id() as u8 }
+}
+
+/// The codes that types of a fixed size share, told apart by their length.
 pub fn nullable_code(kind: Kind) -> Option<u8> {
     Some(match kind {
         Guid => 0x24,
@@ -65,7 +70,7 @@ pub fn column(out: &mut Vec<u8>, column: &Column) {
     out.number(if column.ty.kind == RowVersion { 0x50 } else { 0 }, 4);
     out.number(column.nullable, 2);
     let shared_code = nullable_code(ty.kind).filter(|_| !is_fixed(column));
-    out.push(shared_code.unwrap_or(ty.kind.system_type_id() as u8));
+    out.push(shared_code.unwrap_or(own_code(ty.kind)));
     match ty.kind {
         _ if shared_code.is_some() => out.push(ty.length as u8),
         Decimal | Numeric => out.extend([ty.length as u8, ty.precision, ty.scale]),
@@ -124,7 +129,7 @@ pub fn cell(out: &mut Vec<u8>, column: &Column, value: &Value, text_size: usize)
 }
 
 fn variant(out: &mut Vec<u8>, ty: Type, value: &Value) {
-    out.push(ty.kind.system_type_id() as u8);
+    out.push(own_code(ty.kind));
     out.counted(1, |out| match ty.kind {
         Decimal | Numeric => out.extend([ty.precision, ty.scale]),
         kind if kind.has_time_scale() => out.push(ty.scale),
