@@ -366,7 +366,7 @@ fn index_columns(table: &Table, index: &Index) -> Rows {
 }
 
 fn partitions(env: &Env, table: &Table) -> Rows {
-    let changes = table.shipped.then(|| env.instances().find(|instance| instance.table().id == table.id)).flatten();
+    let changes = table.shipped.then(|| env.instance(|instance| instance.table().id == table.id)).flatten();
     let rows = changes.map_or(table.rows().len(), |instance| instance.changes.len());
     indexes(table).map(|index| values![table.id, index.id, 1, rows]).collect()
 }

@@ -204,7 +204,7 @@ fn mapping_row(mapping: &Mapping) -> Vec<Value> {
 
 impl Binder<'_> {
     pub(super) fn cdc_table(&self, table: &Arc<Table>) -> Result<Relation> {
-        if let Some(instance) = self.env.instances().find(|instance| instance.table().id == table.id).cloned() {
+        if let Some(instance) = self.env.instance(|instance| instance.table().id == table.id).cloned() {
             let scan = move |frame: &mut Frame, request: &Request, visit: Visit| {
                 scan_changes(&instance, &[Delete, Insert, Before, After], frame, request, visit)
             };
@@ -236,11 +236,8 @@ impl Binder<'_> {
             .object(name)
             .filter(|object| matches!(object.nature, Nature::Function))
             .ok_or_else(|| unknown_object(name))?;
-        let instance = env
-            .instances()
-            .find(|instance| instance.objects[1].id == function.id)
-            .ok_or_else(|| unsupported(name))?
-            .clone();
+        let instance =
+            env.instance(|instance| instance.objects[1].id == function.id).ok_or_else(|| unsupported(name))?.clone();
         if !env.can_read(&instance) {
             return Err(env.denied("SELECT", function));
         }

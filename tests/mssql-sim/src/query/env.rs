@@ -11,7 +11,8 @@ use crate::store::{
     table::{Nature, Table},
 };
 use crate::types::{SYSNAME, Type};
-use std::sync::Arc;
+use std::cell::{Cell, OnceCell};
+use std::{collections::HashMap, sync::Arc};
 
 /// The session's state, for the `@@` functions.
 #[derive(Clone, Default)]
@@ -33,6 +34,25 @@ pub struct Env {
     pub who: Identity,
     pub globals: Globals,
     pub utc_now: i64,
+    pub directory: Directory,
+}
+
+/// Objects by id and by lower-case name. It is built only once a statement has searched often
+/// enough to repay that, as one that joins or lists a thousand tables does.
+#[derive(Default)]
+pub struct Directory {
+    searches: Cell<u32>,
+    maps: OnceCell<Maps>,
+}
+
+#[derive(Default)]
+struct Maps {
+    by_id: HashMap<i32, Arc<Table>>,
+    by_name: HashMap<String, Vec<Arc<Table>>>,
+}
+
+fn folded(name: &str) -> String {
+    name.trim_end_matches(' ').to_lowercase()
 }
 
 impl Env {
@@ -78,6 +98,13 @@ impl Env {
         self.cdc.instances.iter().filter(|instance| self.catalog.tables.contains_key(&instance.source_id))
     }
 
+    pub fn instance(&self, wanted: impl Fn(&Instance) -> bool) -> Option<&Arc<Instance>> {
+        self.cdc
+            .instances
+            .iter()
+            .find(|instance| wanted(instance) && self.catalog.tables.contains_key(&instance.source_id))
+    }
+
     pub fn source(&self, instance: &Instance) -> &Table {
         &self.catalog.tables[&instance.source_id]
     }
@@ -93,8 +120,7 @@ impl Env {
     }
 
     pub fn readable_instance(&self, name: &str) -> Option<&Arc<Instance>> {
-        self.instances()
-            .find(|instance| self.catalog.same_name(&instance.name, name))
+        self.instance(|instance| self.catalog.same_name(&instance.name, name))
             .filter(|instance| self.can_read(instance))
     }
 
@@ -107,17 +133,34 @@ impl Env {
             .chain(self.instances().flat_map(|instance| &instance.objects))
     }
 
+    fn maps(&self) -> Option<&Maps> {
+        let searches = &self.directory.searches;
+        searches.set(searches.get().saturating_add(1));
+        (searches.get() > 8).then(|| {
+            self.directory.maps.get_or_init(|| {
+                let mut maps = Maps::default();
+                for object in self.objects() {
+                    maps.by_id.insert(object.id, object.clone());
+                    maps.by_name.entry(folded(&object.name)).or_default().push(object.clone());
+                }
+                maps
+            })
+        })
+    }
+
     pub fn object(&self, name: &Name) -> Option<&Arc<Table>> {
-        self.objects().find(|object| self.catalog.is_named(object, name))
+        let named = |object: &&Arc<Table>| self.catalog.is_named(object, name);
+        match self.maps() {
+            Some(maps) => maps.by_name.get(&folded(name.last()))?.iter().find(named),
+            None => self.objects().find(named),
+        }
     }
 
     pub fn object_by_id(&self, id: i128) -> Option<&Arc<Table>> {
         let id = i32::try_from(id).ok()?;
-        self.catalog
-            .tables
-            .get(&id)
-            .or_else(|| self.objects().find(|object| object.id == id))
-            .filter(|object| self.shows(object))
+        let search =
+            || self.maps().map_or_else(|| self.objects().find(|object| object.id == id), |maps| maps.by_id.get(&id));
+        self.catalog.tables.get(&id).or_else(search).filter(|object| self.shows(object))
     }
 
     pub fn check_local(&self, name: &Name) -> Result<()> {

@@ -25,6 +25,7 @@ impl Session {
             who: self.identity(&self.database, &catalog)?,
             globals: Globals { lock_timeout: self.options.lock_timeout, ..self.globals.clone() },
             utc_now: self.database.utc_now(),
+            directory: Default::default(),
             catalog,
             cdc,
         }))

@@ -5,7 +5,15 @@ use crate::error::{Error, Result, error, fail};
 use num_bigint::BigInt;
 
 pub fn power(exponent: u8) -> i128 {
-    10i128.pow(exponent.into())
+    const POWERS: [i128; 39] = {
+        let (mut powers, mut at) = ([1; 39], 1);
+        while at < powers.len() {
+            powers[at] = powers[at - 1] * 10;
+            at += 1;
+        }
+        powers
+    };
+    POWERS[usize::from(exponent)]
 }
 
 pub fn overflow(to: Type) -> Error {

@@ -144,7 +144,7 @@ impl Row {
 
     fn take<const N: usize>(&self, at: &mut usize) -> [u8; N] {
         *at += N;
-        std::array::from_fn(|i| self.0[*at - N + i])
+        *self.0[*at - N..].first_chunk().expect("a whole row")
     }
 
     fn unpack_one(&self, at: &mut usize) -> Value {
