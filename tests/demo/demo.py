@@ -20,7 +20,7 @@ from writer import Writer
 SECONDS_PER_ROUND = 0.5
 ROUNDS_PER_REPORT = 4
 FEWEST_ROUNDS = 20
-LONGEST_LIVE_SECONDS = 600
+STALL_SECONDS = 120
 DIFFERENCES_SHOWN = 5
 
 STARTED = time.monotonic()
@@ -36,9 +36,8 @@ def write_until_streaming(
     """Ends when the snapshots have landed, and a delete has followed into every table."""
     written = [table for table in tables if table.rows]
     total = sum(len(table.rows) for table in tables)
-    deadline = time.monotonic() + LONGEST_LIVE_SECONDS
-    rounds = 0
-    while time.monotonic() < deadline:
+    rounds, best, last_progress = 0, 0, time.monotonic()
+    while True:
         for _ in range(ROUNDS_PER_REPORT):
             writer.change_every_table()
             # The application's pace: it leaves the processor to the pipeline.
@@ -47,16 +46,23 @@ def write_until_streaming(
         for service in services:
             service.require_running()
         counts = target.counts(written)
-        live = sum(count.live for count in counts)
-        streaming = sum(count.deleted > 0 for count in counts)
+        live = sum(count.live for count in counts.values())
+        behind = [name for name, count in counts.items() if not count.deleted]
+        streaming = len(written) - len(behind)
         say(
             f"{writer.changes.total():>7,} changes written | {live:>7,} of {total:,} rows in "
             f"Snowflake | {streaming} of {len(written)} tables streaming"
         )
         # Each round deletes as many rows as it inserts, but a flush can fall between the two.
-        if rounds >= FEWEST_ROUNDS and streaming == len(written) and live >= total - len(written):
+        if rounds >= FEWEST_ROUNDS and not behind and live >= total - len(written):
             return
-    raise PipelineError(f"Snowflake did not catch up in {LONGEST_LIVE_SECONDS} s")
+        if live + streaming > best:
+            best, last_progress = live + streaming, time.monotonic()
+        elif time.monotonic() - last_progress > STALL_SECONDS:
+            raise PipelineError(
+                f"no progress for {STALL_SECONDS} s. Not streaming: {', '.join(behind) or 'none'}\n"
+                + "\n".join(service.log_tail() for service in services)
+            )
 
 
 def report(tables: list[Table], source: SourceDatabase, target: TargetDatabase) -> bool:

@@ -77,9 +77,13 @@ class Process:
         self._child.kill()
         self._child.wait()
 
+    def log_tail(self) -> str:
+        """Routine lines are left out, since they would bury the cause."""
+        lines = self._log.read_text(errors="replace").splitlines()
+        return "\n".join([f"{self._log}:", *[line for line in lines if " INFO " not in line][-20:]])
+
     def _failure(self, what: str) -> PipelineError:
-        tail = "\n".join(self._log.read_text(errors="replace").splitlines()[-20:])
-        return PipelineError(f"`{self._command}` {what}. {self._log} ends:\n{tail}")
+        return PipelineError(f"`{self._command}` {what}\n{self.log_tail()}")
 
 
 class Pipeline:

@@ -22,17 +22,20 @@ class TargetDatabase:
         self.session = Snowflake()
         self.session.execute(f"CREATE DATABASE {quoted(self.name)}")
 
-    def counts(self, tables: Sequence[Table]) -> list[RowCounts]:
-        """Of those tables that the sink has made so far."""
+    def counts(self, tables: Sequence[Table]) -> dict[str, RowCounts]:
+        """A table that the sink has not made yet counts as empty."""
         made = self.session.rows("SELECT TABLE_SCHEMA, TABLE_NAME FROM INFORMATION_SCHEMA.TABLES")
+        counts = {str(table): RowCounts(0, 0) for table in tables}
         queries = [
-            f"SELECT COUNT(*), COUNT(CASE WHEN _TR_DELETED THEN 1 END) FROM {quoted(*name)}"
-            for name in map(_name, tables)
-            if name in made
+            f"SELECT {index}, COUNT_IF(NOT _TR_DELETED), COUNT_IF(_TR_DELETED) "
+            f"FROM {quoted(*_name(table))}"
+            for index, table in enumerate(tables)
+            if _name(table) in made
         ]
-        rows = self.session.rows(" UNION ALL ".join(queries)) if queries else []
-        numbers = [(int(str(total)), int(str(deleted))) for total, deleted in rows]
-        return [RowCounts(total - deleted, deleted) for total, deleted in numbers]
+        for row in self.session.rows(" UNION ALL ".join(queries)) if queries else []:
+            index, live, deleted = (int(str(number or 0)) for number in row)
+            counts[str(tables[index])] = RowCounts(live, deleted)
+        return counts
 
     def column_names(self, table: Table) -> list[str]:
         """Without the sink's own."""

@@ -39,7 +39,8 @@ class Table:
 
     @property
     def storage(self) -> Name:
-        return Name("temp", "main", self.name.name) if self.temporary else self.name
+        """DuckDB has one namespace for a session's temporary tables, whatever their schema."""
+        return Name("temp", "main", str(self.name)) if self.temporary else self.name
 
     def find(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)

@@ -141,7 +141,7 @@ def _rename(session: Session, table: Table, name: Name) -> None:
     if session.find_table(name):
         raise errors.already_exists(name)
     _check_length(name.name)
-    _alter(session, table, f"RENAME TO {quoted(name.name)}")
+    _alter(session, table, f"RENAME TO {quoted(replace(table, name=name).storage.name)}")
     _forget(session, table)
     table.name = name
     _remember(session, table)

@@ -39,7 +39,11 @@ def to_sql(statement: Expr) -> str:
     return statement.sql("duckdb", identify=True)
 
 
-def point_at(reference: exp.Table, name: Name) -> None:
+def _point_at(reference: exp.Table, name: Name) -> None:
+    is_inserted_into = isinstance(reference.parent, exp.Insert | exp.Schema)
+    if name.name != reference.name and not (reference.alias or is_inserted_into):
+        # Columns may be qualified by the name as it was written.
+        reference.set("alias", exp.TableAlias(this=reference.this))
     for part, text in zip(("catalog", "db", "this"), name, strict=True):
         reference.set(part, exp.to_identifier(text, quoted=True))
 
@@ -52,11 +56,9 @@ def _resolve_tables(session: Session, statement: Expr) -> None:
         if reference.db == "INFORMATION_SCHEMA":
             view = f"_information_schema_{reference.name}"
             session.duck.register(view, metadata.information_schema(session, reference))
-            if not reference.alias:
-                reference.set("alias", exp.TableAlias(this=reference.this))
-            point_at(reference, Name("temp", "main", view))
+            _point_at(reference, Name("temp", "main", view))
         elif reference.db or reference.name not in subqueries:
-            point_at(reference, session.table(reference).storage)
+            _point_at(reference, session.table(reference).storage)
 
 
 def _retype(cast: exp.Cast) -> None:

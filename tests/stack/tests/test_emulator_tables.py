@@ -126,6 +126,16 @@ def test_tables_can_be_made_from_others(session):
     ]
 
 
+def test_a_temporary_table_belongs_to_its_schema(session):
+    for schema in ("A", "B"):
+        session.execute(f"CREATE SCHEMA {schema}")
+        session.execute("CREATE OR REPLACE TEMPORARY TABLE T (V VARCHAR)")
+        session.execute(f"INSERT INTO T (V) VALUES ('{schema}')")
+    session.execute("UPDATE T SET V = T.V || '!'")
+    session.execute("ALTER TABLE T RENAME TO U")
+    assert session.rows("SELECT T.V, U.V FROM A.T, U") == [("A", "B!")]
+
+
 def test_sessions_can_race_to_create_one_table(connect):
     def create(session):
         session.execute("CREATE SCHEMA IF NOT EXISTS S")
