@@ -14,10 +14,7 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub fn new(registry_url: &'a str) -> Self {
-        Decoder {
-            registry_url,
-            schemas: HashMap::new(),
-        }
+        Decoder { registry_url, schemas: HashMap::new() }
     }
 
     /// No bytes give null.
@@ -26,17 +23,10 @@ impl<'a> Decoder<'a> {
             return Json::Null;
         };
         assert_eq!(*magic, 0, "the first byte of a framed message");
-        let schema = self
-            .schemas
-            .entry(u32::from_be_bytes(*id))
-            .or_insert_with_key(|id| {
-                Schema::parse(registered(self.registry_url, &format!("schemas/ids/{id}"))).unwrap()
-            });
-        let value = GenericDatumReader::builder(schema)
-            .build()
-            .unwrap()
-            .read_value(&mut datum)
-            .unwrap();
+        let schema = self.schemas.entry(u32::from_be_bytes(*id)).or_insert_with_key(|id| {
+            Schema::parse(registered(self.registry_url, &format!("schemas/ids/{id}"))).unwrap()
+        });
+        let value = GenericDatumReader::builder(schema).build().unwrap().read_value(&mut datum).unwrap();
         assert!(datum.is_empty(), "{} bytes follow the datum", datum.len());
         to_json(value)
     }
@@ -53,21 +43,13 @@ pub fn registered(registry_url: &str, path: &str) -> Json {
 fn to_json(value: Value) -> Json {
     match value {
         Value::Union(_, value) => to_json(*value),
-        Value::Record(fields) => fields
-            .into_iter()
-            .map(|(name, value)| (name, to_json(value)))
-            .collect(),
+        Value::Record(fields) => fields.into_iter().map(|(name, value)| (name, to_json(value))).collect(),
         Value::Array(items) => items.into_iter().map(to_json).collect(),
         Value::Bytes(bytes) => json!(hex::encode_upper(bytes)),
         Value::Decimal(decimal) => {
             let bytes = Vec::<u8>::try_from(decimal).unwrap();
             let sign = i128::from(bytes[0].cast_signed() >> 7);
-            json!(
-                bytes
-                    .iter()
-                    .fold(sign, |number, byte| number << 8 | i128::from(*byte))
-                    .to_string()
-            )
+            json!(bytes.iter().fold(sign, |number, byte| number << 8 | i128::from(*byte)).to_string())
         }
         plain => plain.try_into().unwrap(),
     }

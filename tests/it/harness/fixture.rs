@@ -10,8 +10,7 @@ use serde_json::Value as Json;
 use tailrace::snowflake::quote_name;
 
 use super::{
-    Event, Finished, Kafka, PipelineFile, Process, Query, Source, Stack, Target, free_port,
-    process, quoted,
+    Event, Finished, Kafka, PipelineFile, Process, Query, Source, Stack, Target, free_port, process, quoted,
     rows::line,
     target_name,
     waiting::{DEADLINE, poll},
@@ -50,9 +49,7 @@ impl Fixture {
     /// With some of [`Source::create_items`]'s tables.
     pub fn with_items(tables: &[&str]) -> Fixture {
         let fixture = Fixture::new();
-        tables
-            .iter()
-            .for_each(|table| fixture.source.create_items(table));
+        tables.iter().for_each(|table| fixture.source.create_items(table));
         fixture
     }
 
@@ -82,11 +79,9 @@ impl Fixture {
 
     /// Has the product log in with the least rights that read these tables in this way.
     pub fn limit_rights(&self, access: Access, tables: &[&str]) {
-        self.source
-            .create_reader(&self.stack.mssql_password, tables);
+        self.source.create_reader(&self.stack.mssql_password, tables);
         if access == Access::ChangeTable {
-            self.source
-                .execute(&format!("GRANT SELECT ON SCHEMA::cdc TO {}", self.name));
+            self.source.execute(&format!("GRANT SELECT ON SCHEMA::cdc TO {}", self.name));
         }
         self.file.set(&format!("source.user = '{}'", self.name));
     }
@@ -104,11 +99,7 @@ impl Fixture {
     }
 
     /// `adjust` can set variables, or add an argument that holds a space.
-    pub fn start_with(
-        &self,
-        arguments: &str,
-        adjust: impl FnOnce(&mut Command) -> &mut Command,
-    ) -> Process {
+    pub fn start_with(&self, arguments: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Process {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tailrace"));
         command
             .args(arguments.split_whitespace())
@@ -152,64 +143,34 @@ impl Fixture {
     /// A table's control events, in order.
     pub fn control(&self, table: &str) -> Vec<Json> {
         let (schema, name) = table.split_once('.').unwrap();
-        let events = self
-            .kafka
-            .read(&format!("{}.control", self.name))
-            .into_iter()
-            .map(|event| event.value);
-        events
-            .filter(|event| event["table"]["schema"] == schema && event["table"]["name"] == name)
-            .collect()
+        let events = self.kafka.read(&format!("{}.control", self.name)).into_iter().map(|event| event.value);
+        events.filter(|event| event["table"]["schema"] == schema && event["table"]["name"] == name).collect()
     }
 
     /// The kinds of [`Fixture::control`], each with its reason if it has one.
     pub fn announcements(&self, table: &str) -> Vec<String> {
         let words = |event: &Json| {
-            [&event["kind"], &event["reason"]]
-                .into_iter()
-                .filter_map(Json::as_str)
-                .collect::<Vec<_>>()
-                .join(" ")
+            [&event["kind"], &event["reason"]].into_iter().filter_map(Json::as_str).collect::<Vec<_>>().join(" ")
         };
         self.control(table).iter().map(words).collect()
     }
 
     /// How the target's live rows differ from the source's in these columns, or in `*`.
     pub fn compare(&self, table: &str, columns: &str) -> Result<(), String> {
-        let (names, mut expected) = self
-            .source
-            .try_query(&format!("SELECT {columns} FROM {}", quoted(table)))?;
-        let names: Vec<String> = names
-            .iter()
-            .map(|name| quote_name(&name.to_uppercase()))
-            .collect();
-        let select = format!(
-            "SELECT {} FROM {} WHERE NOT _TR_DELETED",
-            names.join(", "),
-            target_name(table)
-        );
+        let (names, mut expected) = self.source.try_query(&format!("SELECT {columns} FROM {}", quoted(table)))?;
+        let names: Vec<String> = names.iter().map(|name| quote_name(&name.to_uppercase())).collect();
+        let select = format!("SELECT {} FROM {} WHERE NOT _TR_DELETED", names.join(", "), target_name(table));
         let (_, mut found) = self.target.try_query(&select)?;
         expected.sort();
         found.sort();
-        let Some(at) =
-            (0..expected.len().max(found.len())).find(|at| expected.get(*at) != found.get(*at))
-        else {
+        let Some(at) = (0..expected.len().max(found.len())).find(|at| expected.get(*at) != found.get(*at)) else {
             return Ok(());
         };
         let [source, target] = [expected, found].map(|rows| {
-            let from_there: Vec<String> = rows[at..]
-                .iter()
-                .take(5)
-                .map(|row| format!("{:.200}", line(row)))
-                .collect();
-            format!(
-                "{} rows, and from the first difference {from_there:?}",
-                rows.len()
-            )
+            let from_there: Vec<String> = rows[at..].iter().take(5).map(|row| format!("{:.200}", line(row))).collect();
+            format!("{} rows, and from the first difference {from_there:?}", rows.len())
         });
-        Err(format!(
-            "{table} differs.\nsource: {source}\ntarget: {target}"
-        ))
+        Err(format!("{table} differs.\nsource: {source}\ntarget: {target}"))
     }
 
     #[track_caller]
@@ -233,15 +194,10 @@ impl Fixture {
             for stream in ["stdout", "stderr"] {
                 let text = process::read(&log.with_extension(stream));
                 let skipped = text.lines().count().saturating_sub(LINES_SHOWN);
-                text.lines()
-                    .skip(skipped)
-                    .for_each(|line| eprintln!("{line:.1000}"));
+                text.lines().skip(skipped).for_each(|line| eprintln!("{line:.1000}"));
             }
         }
-        eprintln!(
-            "--- the pipeline file and whole logs are in {}",
-            self.directory.display()
-        );
+        eprintln!("--- the pipeline file and whole logs are in {}", self.directory.display());
     }
 }
 

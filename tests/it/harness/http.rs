@@ -7,12 +7,7 @@ use super::{block_on, waiting::DEADLINE};
 /// The status and the body, or `None` if nothing answers.
 pub fn get(url: &str) -> Option<(u16, String)> {
     static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
-        reqwest::Client::builder()
-            .no_proxy()
-            .pool_max_idle_per_host(0)
-            .timeout(DEADLINE)
-            .build()
-            .unwrap()
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(DEADLINE).build().unwrap()
     });
     block_on(async {
         let reply = CLIENT.get(url).send().await.ok()?;
@@ -22,9 +17,5 @@ pub fn get(url: &str) -> Option<(u16, String)> {
 
 /// A loopback port on which nothing listens now.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port()
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

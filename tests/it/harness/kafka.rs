@@ -4,9 +4,7 @@ use std::{collections::HashSet, ops::Index, time::Instant};
 
 use rdkafka::{
     ClientConfig, Message, Offset, TopicPartitionList,
-    admin::{
-        AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
-    },
+    admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication},
     client::DefaultClientContext,
     config::FromClientConfig,
     consumer::{BaseConsumer, Consumer},
@@ -69,15 +67,8 @@ impl Event {
 
     /// The operation and the values of its last image, such as `u 1|a`.
     pub fn brief(&self) -> String {
-        let image = self["after"]
-            .as_object()
-            .or(self["before"].as_object())
-            .unwrap();
-        format!(
-            "{} {}",
-            self.op(),
-            image.values().map(spell).collect::<Vec<_>>().join("|")
-        )
+        let image = self["after"].as_object().or(self["before"].as_object()).unwrap();
+        format!("{} {}", self.op(), image.values().map(spell).collect::<Vec<_>>().join("|"))
     }
 }
 
@@ -93,11 +84,7 @@ pub fn spell(value: &Json) -> String {
 impl Kafka {
     pub(super) fn new(stack: &Stack, pipeline: &str) -> Kafka {
         let admin = client(stack, &[("isolation.level", "read_uncommitted")]);
-        Kafka {
-            stack: stack.clone(),
-            pipeline: pipeline.to_owned(),
-            admin,
-        }
+        Kafka { stack: stack.clone(), pipeline: pipeline.to_owned(), admin }
     }
 
     /// Every committed message, by partition and offset, through a fresh consumer. It first waits
@@ -113,17 +100,9 @@ impl Kafka {
         let consumer: BaseConsumer = client(&self.stack, &settings);
         let (mut assignment, mut unfinished) = (TopicPartitionList::new(), HashSet::new());
         for (partition, end) in (0..).zip(self.ends(topic)) {
-            let stable_end = || {
-                consumer
-                    .fetch_watermarks(topic, partition, DEADLINE)
-                    .map(|(_, end)| end)
-            };
-            wait_until("the open transactions have ended", || {
-                stable_end().is_ok_and(|stable| stable >= end)
-            });
-            assignment
-                .add_partition_offset(topic, partition, Offset::Beginning)
-                .unwrap();
+            let stable_end = || consumer.fetch_watermarks(topic, partition, DEADLINE).map(|(_, end)| end);
+            wait_until("the open transactions have ended", || stable_end().is_ok_and(|stable| stable >= end));
+            assignment.add_partition_offset(topic, partition, Offset::Beginning).unwrap();
             unfinished.insert(partition);
         }
         consumer.assign(&assignment).unwrap();
@@ -150,12 +129,7 @@ impl Kafka {
     /// [`Kafka::records`], decoded.
     pub fn read(&self, topic: &str) -> Vec<Event> {
         let mut decoder = Decoder::new(&self.stack.registry_url);
-        let decode = |Record {
-                          partition,
-                          offset,
-                          key,
-                          value,
-                      }| Event {
+        let decode = |Record { partition, offset, key, value }| Event {
             partition,
             offset,
             key: decoder.decode(&key),
@@ -166,10 +140,7 @@ impl Kafka {
 
     /// The newest schema of a subject, such as `<topic>-value`.
     pub fn schema(&self, subject: &str) -> Json {
-        registered(
-            &self.stack.registry_url,
-            &format!("subjects/{subject}/versions/latest"),
-        )
+        registered(&self.stack.registry_url, &format!("subjects/{subject}/versions/latest"))
     }
 
     /// The pipeline's topics, in order, each with its number of partitions.
@@ -178,80 +149,46 @@ impl Kafka {
     }
 
     fn try_topics(&self) -> KafkaResult<Vec<(String, usize)>> {
-        let (metadata, prefix) = (
-            self.admin.inner().fetch_metadata(None, DEADLINE / 6)?,
-            format!("{}.", self.pipeline),
-        );
-        let ours = metadata
-            .topics()
-            .iter()
-            .filter(|topic| topic.name().starts_with(&prefix));
-        let mut topics: Vec<_> = ours
-            .map(|topic| (topic.name().to_owned(), topic.partitions().len()))
-            .collect();
+        let (metadata, prefix) =
+            (self.admin.inner().fetch_metadata(None, DEADLINE / 6)?, format!("{}.", self.pipeline));
+        let ours = metadata.topics().iter().filter(|topic| topic.name().starts_with(&prefix));
+        let mut topics: Vec<_> = ours.map(|topic| (topic.name().to_owned(), topic.partitions().len())).collect();
         topics.sort();
         Ok(topics)
     }
 
     /// Zero for a topic that does not exist.
     pub fn partitions(&self, topic: &str) -> usize {
-        self.topics()
-            .into_iter()
-            .find(|(name, _)| name == topic)
-            .map_or(0, |(_, count)| count)
+        self.topics().into_iter().find(|(name, _)| name == topic).map_or(0, |(_, count)| count)
     }
 
     /// The offset after each partition's last message, committed or not.
     pub fn ends(&self, topic: &str) -> Vec<i64> {
         let end = |partition| {
-            let watermarks = || {
-                self.admin
-                    .inner()
-                    .fetch_watermarks(topic, partition, DEADLINE)
-                    .ok()
-            };
+            let watermarks = || self.admin.inner().fetch_watermarks(topic, partition, DEADLINE).ok();
             wait_for("the partition has a leader", watermarks).1
         };
         (0..).take(self.partitions(topic)).map(end).collect()
     }
 
     pub fn setting(&self, topic: &str, name: &str) -> String {
-        let described = block_on(
-            self.admin
-                .describe_configs(&[ResourceSpecifier::Topic(topic)], &options()),
-        );
-        described
-            .unwrap()
-            .remove(0)
-            .unwrap()
-            .get(name)
-            .unwrap()
-            .value
-            .clone()
-            .unwrap()
+        let described = block_on(self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options()));
+        described.unwrap().remove(0).unwrap().get(name).unwrap().value.clone().unwrap()
     }
 
     /// Writes outside any transaction, and returns the offset.
     pub fn produce(&self, topic: &str, partition: i32, key: &[u8], value: &[u8]) -> i64 {
         let producer: FutureProducer = client(&self.stack, &[]);
-        let record = FutureRecord::to(topic)
-            .partition(partition)
-            .key(key)
-            .payload(value);
+        let record = FutureRecord::to(topic).partition(partition).key(key).payload(value);
         block_on(producer.send(record, DEADLINE)).unwrap().offset
     }
 
     /// Where librdkafka's copy of Java's partitioner sends these keys.
-    pub fn java_partitions<'a>(
-        &self,
-        keys: impl Iterator<Item = &'a [u8]>,
-        partitions: u16,
-    ) -> Vec<i32> {
+    pub fn java_partitions<'a>(&self, keys: impl Iterator<Item = &'a [u8]>, partitions: u16) -> Vec<i32> {
         let topic = format!("{}.java", self.pipeline);
         self.create_topic(&topic, partitions, &[]);
         let producer: FutureProducer = client(&self.stack, &[("partitioner", "murmur2")]);
-        let sent =
-            keys.map(|key| producer.send(FutureRecord::to(&topic).key(key).payload(""), DEADLINE));
+        let sent = keys.map(|key| producer.send(FutureRecord::to(&topic).key(key).payload(""), DEADLINE));
         let sent = block_on(futures_util::future::try_join_all(sent)).unwrap();
         sent.iter().map(|delivery| delivery.partition).collect()
     }
@@ -259,27 +196,18 @@ impl Kafka {
     pub fn create_topic(&self, topic: &str, partitions: u16, settings: &[(&str, &str)]) {
         let mut new = NewTopic::new(topic, partitions.into(), TopicReplication::Fixed(-1));
         new.config = settings.to_vec();
-        block_on(self.admin.create_topics([&new], &options()))
-            .unwrap()
-            .remove(0)
-            .unwrap();
+        block_on(self.admin.create_topics([&new], &options())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, partitions.into());
     }
 
     pub fn delete_topic(&self, topic: &str) {
-        block_on(self.admin.delete_topics(&[topic], &options()))
-            .unwrap()
-            .remove(0)
-            .unwrap();
+        block_on(self.admin.delete_topics(&[topic], &options())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, 0);
     }
 
     pub fn grow_topic(&self, topic: &str, partitions: usize) {
         let grown = NewPartitions::new(topic, partitions);
-        block_on(self.admin.create_partitions([&grown], &options()))
-            .unwrap()
-            .remove(0)
-            .unwrap();
+        block_on(self.admin.create_partitions([&grown], &options())).unwrap().remove(0).unwrap();
         self.await_partitions(topic, partitions);
     }
 
@@ -287,20 +215,14 @@ impl Kafka {
     pub fn expire(&self, topic: &str) {
         let mut ends = TopicPartitionList::new();
         for (partition, end) in (0..).zip(self.ends(topic)) {
-            ends.add_partition_offset(topic, partition, Offset::Offset(end))
-                .unwrap();
+            ends.add_partition_offset(topic, partition, Offset::Offset(end)).unwrap();
         }
         let outcome = block_on(self.admin.delete_records(&ends, &options())).unwrap();
-        outcome
-            .elements()
-            .iter()
-            .for_each(|partition| partition.error().unwrap());
+        outcome.elements().iter().for_each(|partition| partition.error().unwrap());
     }
 
     fn await_partitions(&self, topic: &str, count: usize) {
-        wait_until("the broker knows of the change", || {
-            self.partitions(topic) == count
-        });
+        wait_until("the broker knows of the change", || self.partitions(topic) == count);
     }
 }
 
@@ -317,11 +239,7 @@ impl Drop for Kafka {
 fn client<T: FromClientConfig>(stack: &Stack, settings: &[(&str, &str)]) -> T {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", &stack.kafka_brokers);
-    config.extend(
-        settings
-            .iter()
-            .map(|(name, value)| ((*name).to_owned(), (*value).to_owned())),
-    );
+    config.extend(settings.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())));
     config.create().unwrap()
 }
 

@@ -13,22 +13,8 @@ pub struct PipelineFile {
 
 impl PipelineFile {
     pub(super) fn new(path: PathBuf, stack: &Stack, name: &str) -> PipelineFile {
-        let Stack {
-            mssql_host,
-            mssql_port,
-            mssql_user,
-            mssql_ca_file,
-            kafka_brokers,
-            registry_url,
-            ..
-        } = stack;
-        let Stack {
-            snowflake_account,
-            snowflake_user,
-            snowflake_private_key_file,
-            snowflake_url,
-            ..
-        } = stack;
+        let Stack { mssql_host, mssql_port, mssql_user, mssql_ca_file, kafka_brokers, registry_url, .. } = stack;
+        let Stack { snowflake_account, snowflake_user, snowflake_private_key_file, snowflake_url, .. } = stack;
         let text = format!(
             r#"name = "{name}"
 
@@ -91,19 +77,12 @@ url = "{snowflake_url}"
     pub fn remove(&self, path: &str) {
         let mut keys = path.split('.');
         let last = keys.next_back().unwrap();
-        self.edit(|file| {
-            _ = keys
-                .fold(file, |table, key| table[key].as_table_mut().unwrap())
-                .remove(last)
-                .unwrap()
-        });
+        self.edit(|file| _ = keys.fold(file, |table, key| table[key].as_table_mut().unwrap()).remove(last).unwrap());
     }
 
     /// A second file beside this one, for a process that is to differ. Pass it with `-c`.
     pub fn copy(&self, file_name: &str) -> PipelineFile {
-        let copy = PipelineFile {
-            path: self.path.with_file_name(file_name),
-        };
+        let copy = PipelineFile { path: self.path.with_file_name(file_name) };
         copy.write(&self.text());
         copy
     }

@@ -25,15 +25,8 @@ pub struct Finished {
 impl Process {
     pub(super) fn spawn(command: &mut Command, log: &Path) -> Process {
         let (stdout, stderr) = (log.with_extension("stdout"), log.with_extension("stderr"));
-        command
-            .stdin(Stdio::null())
-            .stdout(File::create(&stdout).unwrap())
-            .stderr(File::create(&stderr).unwrap());
-        Process {
-            child: command.spawn().unwrap(),
-            stdout,
-            stderr,
-        }
+        command.stdin(Stdio::null()).stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        Process { child: command.spawn().unwrap(), stdout, stderr }
     }
 
     pub fn id(&self) -> u32 {
@@ -55,9 +48,7 @@ impl Process {
     /// Fails at once if the process ends without logging it.
     #[track_caller]
     pub fn wait_for_log(&mut self, text: &str) {
-        wait_until(&format!("the log holds `{text}`"), || {
-            !self.is_running() || self.stderr().contains(text)
-        });
+        wait_until(&format!("the log holds `{text}`"), || !self.is_running() || self.stderr().contains(text));
         assert_holds(&self.stderr(), &[text]);
     }
 
@@ -66,10 +57,7 @@ impl Process {
     pub fn signal(&mut self, name: &str) {
         // Once a process has been waited for, its id may belong to another.
         assert!(self.is_running(), "the process ended before SIG{name}");
-        let sent = Command::new("sh")
-            .arg("-c")
-            .arg(format!("kill -s {name} {}", self.id()))
-            .status();
+        let sent = Command::new("sh").arg("-c").arg(format!("kill -s {name} {}", self.id())).status();
         assert!(sent.unwrap().success());
     }
 
@@ -77,15 +65,8 @@ impl Process {
     #[track_caller]
     pub fn wait(mut self) -> Finished {
         let code = wait_for("the process has ended", || self.status()).code();
-        let finished = Finished {
-            code,
-            stdout: self.stdout(),
-            stderr: self.stderr(),
-        };
-        assert!(
-            !finished.stderr.contains("panicked at"),
-            "the process panicked"
-        );
+        let finished = Finished { code, stdout: self.stdout(), stderr: self.stderr() };
+        assert!(!finished.stderr.contains("panicked at"), "the process panicked");
         finished
     }
 
@@ -126,19 +107,12 @@ impl Finished {
     #[track_caller]
     pub fn after(&self, text: &str) -> &str {
         assert_holds(&self.stderr, &[text]);
-        self.stderr
-            .rsplit(text)
-            .next()
-            .and_then(|rest| rest.lines().next())
-            .unwrap_or_default()
+        self.stderr.rsplit(text).next().and_then(|rest| rest.lines().next()).unwrap_or_default()
     }
 
     #[track_caller]
     pub fn never_says(self, text: &str) -> Finished {
-        assert!(
-            !self.stderr.contains(text) && !self.stdout.contains(text),
-            "the output holds `{text}`"
-        );
+        assert!(!self.stderr.contains(text) && !self.stdout.contains(text), "the output holds `{text}`");
         self
     }
 }

@@ -36,19 +36,12 @@ pub trait Query {
 }
 
 pub fn line(cells: &Cells) -> String {
-    cells
-        .iter()
-        .map(|cell| cell.as_deref().unwrap_or("NULL"))
-        .collect::<Vec<_>>()
-        .join("|")
+    cells.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).collect::<Vec<_>>().join("|")
 }
 
 pub fn decimal(unscaled: i128, scale: usize) -> String {
     let digits = format!("{:01$}", unscaled.unsigned_abs(), scale + 1);
     let (whole, fraction) = digits.split_at(digits.len() - scale);
-    let (sign, point) = (
-        if unscaled < 0 { "-" } else { "" },
-        if scale > 0 { "." } else { "" },
-    );
+    let (sign, point) = (if unscaled < 0 { "-" } else { "" }, if scale > 0 { "." } else { "" });
     format!("{sign}{whole}{point}{fraction}")
 }

@@ -31,17 +31,12 @@ impl SqlSession {
         login.host(&stack.mssql_host);
         login.port(stack.mssql_port);
         login.database(database);
-        login.authentication(AuthMethod::sql_server(
-            &stack.mssql_user,
-            &stack.mssql_password,
-        ));
+        login.authentication(AuthMethod::sql_server(&stack.mssql_user, &stack.mssql_password));
         login.trust_cert_ca(&stack.mssql_ca_file);
         block_on(async {
             let socket = TcpStream::connect(login.get_addr()).await?;
             socket.set_nodelay(true)?;
-            Ok(SqlSession(Mutex::new(
-                Client::connect(login, socket.compat_write()).await?,
-            )))
+            Ok(SqlSession(Mutex::new(Client::connect(login, socket.compat_write()).await?)))
         })
     }
 }
@@ -52,16 +47,9 @@ impl Query for SqlSession {
         let results = block_on(async {
             let mut stream = client.simple_query(sql).await?;
             let columns = stream.columns().await?.unwrap_or_default();
-            let names = columns
-                .iter()
-                .map(|column| column.name().to_owned())
-                .collect();
+            let names = columns.iter().map(|column| column.name().to_owned()).collect();
             let rows = stream.into_results().await?.into_iter().flatten();
-            Ok((
-                names,
-                rows.map(|row| row.into_iter().map(text).collect())
-                    .collect(),
-            ))
+            Ok((names, rows.map(|row| row.into_iter().map(text).collect()).collect()))
         });
         results.map_err(|error: tiberius::error::Error| format!("SQL Server: {error}"))
     }
@@ -79,11 +67,7 @@ impl Source {
         session.execute(&format!("CREATE DATABASE {name} {options}"));
         session.execute(&format!("USE {name}"));
         session.execute(&format!("EXEC sys.sp_cdc_enable_db; CREATE ROLE {ROLE}"));
-        Source {
-            stack: stack.clone(),
-            name: name.to_owned(),
-            session,
-        }
+        Source { stack: stack.clone(), name: name.to_owned(), session }
     }
 
     /// Another connection, for a writer or an open transaction.
@@ -108,18 +92,12 @@ impl Source {
     /// `more` is further arguments, such as `, @capture_instance = N'item_v2'`.
     #[track_caller]
     pub fn capture(&self, table: &str, more: &str) {
-        self.execute(&format!(
-            "EXEC sys.sp_cdc_enable_table {}, @role_name = N'{ROLE}'{more}",
-            arguments(table)
-        ));
+        self.execute(&format!("EXEC sys.sp_cdc_enable_table {}, @role_name = N'{ROLE}'{more}", arguments(table)));
     }
 
     #[track_caller]
     pub fn stop_capturing(&self, table: &str) {
-        self.execute(&format!(
-            "EXEC sys.sp_cdc_disable_table {}, @capture_instance = N'all'",
-            arguments(table)
-        ));
+        self.execute(&format!("EXEC sys.sp_cdc_disable_table {}, @capture_instance = N'all'", arguments(table)));
     }
 
     /// Each row is its values as T-SQL, such as `1, 'a'`.
@@ -127,11 +105,7 @@ impl Source {
     pub fn insert(&self, table: &str, rows: impl IntoIterator<Item = impl std::fmt::Display>) {
         let rows: Vec<String> = rows.into_iter().map(|row| format!("({row})")).collect();
         for some in rows.chunks(ROWS_PER_INSERT) {
-            self.execute(&format!(
-                "INSERT INTO {} VALUES {}",
-                quoted(table),
-                some.join(", ")
-            ));
+            self.execute(&format!("INSERT INTO {} VALUES {}", quoted(table), some.join(", ")));
         }
     }
 
@@ -142,9 +116,7 @@ impl Source {
         let scans = format!(
             "SELECT COUNT(*) FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 AND tran_count = 0 AND end_time > '{now}'"
         );
-        wait_until("the capture job has caught up", || {
-            self.value(&scans) != "0"
-        });
+        wait_until("the capture job has caught up", || self.value(&scans) != "0");
         format!("0x{}", self.value("SELECT sys.fn_cdc_get_max_lsn()"))
     }
 
@@ -152,7 +124,9 @@ impl Source {
     #[track_caller]
     pub fn clean_up(&self, table: &str, lsn: &str) {
         let instance = table.replacen('.', "_", 1);
-        self.execute(&format!("EXEC sys.sp_cdc_cleanup_change_table @capture_instance = N'{instance}', @low_water_mark = {lsn}"));
+        self.execute(&format!(
+            "EXEC sys.sp_cdc_cleanup_change_table @capture_instance = N'{instance}', @low_water_mark = {lsn}"
+        ));
     }
 
     /// Cleans up every change of the table so far.
@@ -165,10 +139,7 @@ impl Source {
     }
 
     pub fn back_up(&self) {
-        self.execute(&format!(
-            "BACKUP DATABASE {0} TO DISK = N'{0}.bak'",
-            self.name
-        ));
+        self.execute(&format!("BACKUP DATABASE {0} TO DISK = N'{0}.bak'", self.name));
     }
 
     /// Returns to the backup, with CDC still on. Other connections are closed.
@@ -200,9 +171,8 @@ impl Drop for Source {
         let (name, Ok(master)) = (&self.name, SqlSession::open(&self.stack, "master")) else {
             return;
         };
-        let _ = master.try_query(&format!(
-            "ALTER DATABASE {name} SET SINGLE_USER WITH ROLLBACK IMMEDIATE; DROP DATABASE {name}"
-        ));
+        let _ = master
+            .try_query(&format!("ALTER DATABASE {name} SET SINGLE_USER WITH ROLLBACK IMMEDIATE; DROP DATABASE {name}"));
         let _ = master.try_query(&format!("DROP LOGIN {name}"));
     }
 }
@@ -213,25 +183,15 @@ pub fn quoted(table: &str) -> String {
 }
 
 fn arguments(table: &str) -> String {
-    format!(
-        "@source_schema = N'{}'",
-        table
-            .replace('\'', "''")
-            .replacen('.', "', @source_name = N'", 1)
-    )
+    format!("@source_schema = N'{}'", table.replace('\'', "''").replacen('.', "', @source_name = N'", 1))
 }
 
 /// As Snowflake's results spell the same value. The driver reads money through a float, so cast it.
 fn text(cell: ColumnData<'_>) -> Option<String> {
     let day = |year, days: i64| NaiveDate::from_yo_opt(year, 1).unwrap() + TimeDelta::days(days);
-    let clock = |at: time::Time| {
-        TimeDelta::nanoseconds(at.increments() as i64 * 10_i64.pow(9 - u32::from(at.scale())))
-    };
-    let stamp = |date: NaiveDate, time: TimeDelta| {
-        (date.and_time(NaiveTime::MIN) + time)
-            .format("%FT%T%.9f")
-            .to_string()
-    };
+    let clock = |at: time::Time| TimeDelta::nanoseconds(at.increments() as i64 * 10_i64.pow(9 - u32::from(at.scale())));
+    let stamp =
+        |date: NaiveDate, time: TimeDelta| (date.and_time(NaiveTime::MIN) + time).format("%FT%T%.9f").to_string();
     match cell {
         ColumnData::U8(number) => number.map(|number| number.to_string()),
         ColumnData::I16(number) => number.map(|number| number.to_string()),
@@ -243,22 +203,13 @@ fn text(cell: ColumnData<'_>) -> Option<String> {
         ColumnData::String(text) => text.map(String::from),
         ColumnData::Guid(uuid) => uuid.map(|uuid| uuid.to_string()),
         ColumnData::Binary(bytes) => bytes.map(hex::encode_upper),
-        ColumnData::Numeric(number) => {
-            number.map(|number| decimal(number.value(), number.scale().into()))
-        }
+        ColumnData::Numeric(number) => number.map(|number| decimal(number.value(), number.scale().into())),
         ColumnData::Date(date) => date.map(|date| day(1, date.days().into()).to_string()),
-        ColumnData::Time(at) => {
-            at.map(|at| (NaiveTime::MIN + clock(at)).format("%T%.9f").to_string())
-        }
-        ColumnData::DateTime2(at) => {
-            at.map(|at| stamp(day(1, at.date().days().into()), clock(at.time())))
-        }
+        ColumnData::Time(at) => at.map(|at| (NaiveTime::MIN + clock(at)).format("%T%.9f").to_string()),
+        ColumnData::DateTime2(at) => at.map(|at| stamp(day(1, at.date().days().into()), clock(at.time()))),
         ColumnData::DateTime(at) => at.map(|at| {
             let milliseconds = (f64::from(at.seconds_fragments()) / 0.3).round();
-            stamp(
-                day(1900, at.days().into()),
-                TimeDelta::milliseconds(milliseconds as i64),
-            )
+            stamp(day(1900, at.days().into()), TimeDelta::milliseconds(milliseconds as i64))
         }),
         other => panic!("cast {other:?} to text in the query"),
     }

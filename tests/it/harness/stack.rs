@@ -25,18 +25,13 @@ impl Stack {
     /// The servers that a stack's `env` file names, and the shared ones for the rest.
     pub fn private(env_file: &Path) -> Stack {
         let text = std::fs::read_to_string(env_file).unwrap();
-        Stack::with(
-            text.lines()
-                .filter_map(|line| line.split_once('='))
-                .collect(),
-        )
+        Stack::with(text.lines().filter_map(|line| line.split_once('=')).collect())
     }
 
     fn with(overrides: HashMap<&str, &str>) -> Stack {
         let get = |name: &str| match overrides.get(name) {
             Some(value) => (*value).to_owned(),
-            None => std::env::var(name)
-                .unwrap_or_else(|_| panic!("{name} is not set. Run the tests with `make test`")),
+            None => std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set. Run the tests with `make test`")),
         };
         Stack {
             mssql_host: get("MSSQL_HOST"),

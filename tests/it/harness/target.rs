@@ -21,21 +21,17 @@ impl Target {
         let login = Login {
             account: stack.snowflake_account.clone(),
             user: stack.snowflake_user.clone(),
-            credential: Credential::KeyPair {
-                pem,
-                passphrase: None,
-            },
+            credential: Credential::KeyPair { pem, passphrase: None },
             role: None,
             warehouse: WAREHOUSE.to_owned(),
-            database: database.to_owned(),
+            database: String::new(),
             url: Some(stack.snowflake_url.clone()),
             query_tag: "tailrace tests".to_owned(),
         };
-        let target = Target {
-            login,
-            session: Mutex::default(),
-        };
+        let mut target = Target { login, session: Mutex::default() };
         target.execute(&format!("CREATE DATABASE {database}"));
+        // A login that names a database is refused until there is one.
+        target.login.database = database.to_owned();
         target
     }
 
@@ -43,15 +39,7 @@ impl Target {
     #[track_caller]
     pub fn columns(&self, table: &str) -> Vec<String> {
         let (_, rows) = self.query(&format!("DESCRIBE TABLE {}", target_name(table)));
-        rows.into_iter()
-            .map(|row| {
-                row.into_iter()
-                    .take(2)
-                    .flatten()
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            })
-            .collect()
+        rows.into_iter().map(|row| row.into_iter().take(2).flatten().collect::<Vec<_>>().join(" ")).collect()
     }
 
     /// As `SCHEMA.TABLE`, in order, without the sink's own.
@@ -78,9 +66,7 @@ impl Query for Target {
             }
             result
         });
-        result
-            .map(|result| (result.columns, result.rows))
-            .map_err(|error| error.to_string())
+        result.map(|result| (result.columns, result.rows)).map_err(|error| error.to_string())
     }
 }
 
