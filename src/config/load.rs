@@ -46,15 +46,25 @@ pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
 impl File<'_> {
     fn parse(&self, needs: Needs) -> Result<Pipeline> {
         let explain = |error: toml::de::Error| self.mistake(error.span(), &with_advice(error.message()));
-        let mut root = DeTable::parse(self.text).map_err(explain)?;
+        let mut root = DeTable::parse(self.text).map_err(|error| {
+            let line = error.span().and_then(|span| self.text[self.line_start(span.start)..].lines().next());
+            match line.is_some_and(|line| line.contains(['\u{a0}', '“', '”', '‘', '’'])) {
+                true => self.mistake(
+                    error.span(),
+                    "the line has a non-breaking space or a curly quote. Type it again in plain text",
+                ),
+                false => explain(error),
+            }
+        })?;
+        let mut unusable = Vec::new();
         for (key, value) in root.get_mut().iter_mut() {
-            let needed = match key.get_ref().as_ref() {
-                "source" => needs.source,
-                "sink" => needs.sink,
-                _ => true,
-            };
-            self.substitute_all(value, needed)?;
+            match (self.substitute_all(value), key.get_ref().as_ref()) {
+                (Err(_), "source") if !needs.source => unusable.push("source"),
+                (Err(_), "sink") if !needs.sink => unusable.push("sink"),
+                (outcome, _) => outcome?,
+            }
         }
+        unusable.into_iter().for_each(|section| _ = root.get_mut().remove(section));
         let mut pipeline = Pipeline::deserialize(toml::de::Deserializer::from(root)).map_err(explain)?;
 
         let source_ca = pipeline.source.as_mut().and_then(|source| source.ca_file.as_mut());
@@ -74,17 +84,14 @@ impl File<'_> {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
-    fn substitute_all(&self, value: &mut Spanned<DeValue<'_>>, needed: bool) -> Result<()> {
+    fn substitute_all(&self, value: &mut Spanned<DeValue<'_>>) -> Result<()> {
         let span = value.span();
         match value.get_mut() {
-            DeValue::String(text) => match self.substitute(text) {
-                Ok(replaced) => *text = replaced.into(),
-                Err(problem) if needed => return Err(self.mistake(Some(span), &problem)),
-                // Stands in for whatever the missing value is: a host, a port, a name or a secret.
-                Err(_) => *text = if self.key_at(span.start) == "url" { "http://unset" } else { "1" }.into(),
-            },
-            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.substitute_all(item, needed))?,
-            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, item)| self.substitute_all(item, needed))?,
+            DeValue::String(text) => {
+                *text = self.substitute(text).map_err(|problem| self.mistake(Some(span), &problem))?.into()
+            }
+            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.substitute_all(item))?,
+            DeValue::Table(table) => table.iter_mut().try_for_each(|(_, item)| self.substitute_all(item))?,
             _ => {}
         }
         Ok(())
@@ -114,7 +121,7 @@ impl File<'_> {
     }
 
     fn line_start(&self, at: usize) -> usize {
-        self.text[..at].rfind('\n').map_or(0, |newline| newline + 1)
+        self.text[..self.text.floor_char_boundary(at)].rfind('\n').map_or(0, |newline| newline + 1)
     }
 
     /// The key or the section header that starts the line.

@@ -4,13 +4,7 @@ mod load;
 mod scalars;
 mod tables;
 
-use std::{
-    collections::BTreeMap,
-    net::SocketAddr,
-    num::{NonZeroU16, NonZeroU32},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 
@@ -53,12 +47,12 @@ pub struct Source {
     pub ca_file: Option<PathBuf>,
     #[serde(default)]
     pub trust_server_certificate: bool,
-    #[serde(default = "count::<4>")]
-    pub max_concurrent_tables: NonZeroU32,
-    #[serde(default = "count::<4>")]
-    pub max_concurrent_queries: NonZeroU32,
-    #[serde(default = "count::<100_000>")]
-    pub max_rows_per_query: NonZeroU32,
+    #[serde(default = "number::<_, 4>", deserialize_with = "scalars::within::<_, 1, 256>")]
+    pub max_concurrent_tables: u32,
+    #[serde(default = "number::<_, 4>", deserialize_with = "scalars::within::<_, 1, 256>")]
+    pub max_concurrent_queries: u32,
+    #[serde(default = "default_rows", deserialize_with = "scalars::within::<_, 1, 1_000_000_000>")]
+    pub max_rows_per_query: u32,
     #[serde(default, deserialize_with = "scalars::rate")]
     pub max_mb_per_second: Option<f64>,
     #[serde(default = "millis::<100>", deserialize_with = "scalars::duration")]
@@ -81,10 +75,11 @@ pub struct Source {
 pub struct Kafka {
     #[serde(deserialize_with = "scalars::brokers")]
     pub brokers: String,
-    #[serde(default = "default_partitions")]
-    pub partitions: NonZeroU16,
+    #[serde(default = "number::<_, 3>", deserialize_with = "scalars::within::<_, 1, 10_000>")]
+    pub partitions: u32,
     /// The broker's default when absent, like `retention`.
-    pub replication_factor: Option<NonZeroU16>,
+    #[serde(default, deserialize_with = "scalars::count")]
+    pub replication_factor: Option<u32>,
     #[serde(default, deserialize_with = "scalars::retention")]
     pub retention: Option<i64>,
     #[serde(default = "number::<_, 16>", deserialize_with = "scalars::within::<_, 1, 60>")]
@@ -115,8 +110,8 @@ pub struct Sink {
     pub flush_interval: Duration,
     #[serde(default = "number::<_, 512>", deserialize_with = "scalars::within::<_, 128, 65_536>")]
     max_memory_mb: u32,
-    #[serde(default = "count::<4>")]
-    pub max_concurrent_loads: NonZeroU32,
+    #[serde(default = "number::<_, 4>", deserialize_with = "scalars::within::<_, 1, 256>")]
+    pub max_concurrent_loads: u32,
     #[serde(default = "default_rules", deserialize_with = "scalars::rules")]
     pub ddl: Vec<Rule>,
     pub snowflake: Snowflake,
@@ -174,16 +169,12 @@ fn number<T: From<u16>, const N: u16>() -> T {
     N.into()
 }
 
-fn count<const N: u32>() -> NonZeroU32 {
-    const { NonZeroU32::new(N).unwrap() }
+fn default_rows() -> u32 {
+    100_000
 }
 
 fn millis<const N: u64>() -> Duration {
     Duration::from_millis(N)
-}
-
-fn default_partitions() -> NonZeroU16 {
-    const { NonZeroU16::new(3).unwrap() }
 }
 
 fn default_sink_name() -> String {

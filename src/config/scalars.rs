@@ -99,6 +99,10 @@ pub fn within<'de, D: Deserializer<'de>, const LOW: u32, const HIGH: u32>(input:
     })
 }
 
+pub fn count<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
+    within::<D, 1, 10_000>(input).map(Some)
+}
+
 pub fn rate<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
     checked(input, |text| {
         text.parse().ok().filter(|rate| *rate >= 0.001).map(Some).ok_or("expected a number of 0.001 or more".into())

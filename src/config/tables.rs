@@ -1,6 +1,6 @@
 //! The `[[tables]]` entries, and the options that they add up to for each table.
 
-use std::{collections::BTreeMap, num::NonZeroU16, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,10 @@ struct Entry {
     start: Option<Start>,
     on_gap: Option<OnGap>,
     invalid_text: Option<InvalidText>,
-    partitions: Option<NonZeroU16>,
-    replication_factor: Option<NonZeroU16>,
+    #[serde(default, deserialize_with = "scalars::count")]
+    partitions: Option<u32>,
+    #[serde(default, deserialize_with = "scalars::count")]
+    replication_factor: Option<u32>,
     #[serde(default, deserialize_with = "scalars::retention")]
     retention: Option<i64>,
     write: Option<Write>,
@@ -49,8 +51,8 @@ pub struct TableOptions {
     pub start: Start,
     pub on_gap: OnGap,
     pub invalid_text: InvalidText,
-    pub partitions: Option<NonZeroU16>,
-    pub replication_factor: Option<NonZeroU16>,
+    pub partitions: Option<u32>,
+    pub replication_factor: Option<u32>,
     pub retention: Option<i64>,
     pub write: Option<Write>,
     pub deletes: Deletes,

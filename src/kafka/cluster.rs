@@ -186,9 +186,8 @@ impl Cluster {
             return Ok(Some(count));
         }
         let admin = self.admin.get_or_try_init(async || self.client(&[], &[], self.logger.clone())).await?;
-        let replicas =
-            topic.replication_factor.or(self.config.replication_factor).map_or(-1, |factor| factor.get().into());
-        let mut new = NewTopic::new(&topic.name, topic.partitions.into(), TopicReplication::Fixed(replicas));
+        let replicas = topic.replication_factor.or(self.config.replication_factor).map_or(-1, |factor| factor as i32);
+        let mut new = NewTopic::new(&topic.name, topic.partitions as i32, TopicReplication::Fixed(replicas));
         new.config = topic.settings.iter().map(|(key, value)| (*key, value.as_str())).collect();
         let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
         let failed = |error| self.failure(&format!("create the topic {}", topic.name), &error);

@@ -1,7 +1,5 @@
 //! The names and settings of a pipeline's topics.
 
-use std::num::NonZeroU16;
-
 use crate::{
     config::{self, TableOptions},
     model::TableName,
@@ -12,8 +10,8 @@ const SUFFIX: usize = "-12345678".len();
 
 pub struct Topic {
     pub name: String,
-    pub partitions: u16,
-    pub replication_factor: Option<NonZeroU16>,
+    pub partitions: u32,
+    pub replication_factor: Option<u32>,
     pub settings: Vec<(&'static str, String)>,
 }
 
@@ -88,7 +86,7 @@ impl Topics {
         let mut settings =
             vec![("cleanup.policy", "delete".to_owned()), ("max.message.bytes", max_batch_bytes(kafka).to_string())];
         settings.extend(options.retention.or(kafka.retention).map(|retention| ("retention.ms", retention.to_string())));
-        let partitions = options.partitions.unwrap_or(kafka.partitions).get();
+        let partitions = options.partitions.unwrap_or(kafka.partitions);
         Topic { name, partitions, replication_factor: options.replication_factor, settings }
     }
 

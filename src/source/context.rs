@@ -55,7 +55,7 @@ impl Deref for Context {
 impl Context {
     pub fn new(pipeline: Arc<Pipeline>, run: Run, parts: Parts) -> Result<Arc<Context>> {
         let config = pipeline.source()?.clone();
-        let snapshots = Semaphore::new(config.max_concurrent_tables.get() as usize);
+        let snapshots = Semaphore::new(config.max_concurrent_tables as usize);
         let (poller, streams, paid_until) =
             (Poller::default(), Semaphore::new(STREAMS_AT_ONCE), Mutex::new(Instant::now()));
         Ok(Arc::new(Context { parts, pipeline, config, run, poller, streams, snapshots, paid_until }))

@@ -70,7 +70,7 @@ impl Table<'_> {
         let (context, plan) = (self.context.clone(), self.plan().await?);
         let _turn = context.snapshots.acquire().await;
         self.check_key().await?;
-        let width = context.config.max_concurrent_queries.get() as usize;
+        let width = context.config.max_concurrent_queries as usize;
         let mut ranges: Vec<Option<Range>> = self.split(&keyset, width).await?.into_iter().map(Some).collect();
 
         let mut projection = plan.projection(0, |id| Some(&self.live.column(id)?.name));
@@ -118,8 +118,7 @@ impl Table<'_> {
         let mut ranges = self.snapshot().ranges.clone();
         while ranges.len() <= width && !keyset.columns.is_empty() {
             let Some(open) = ranges.last_mut().filter(|last| last.through.is_none()) else { break };
-            let (statement, projection) =
-                keyset.boundary(open.after.clone(), self.context.config.max_rows_per_query.get());
+            let (statement, projection) = keyset.boundary(open.after.clone(), self.context.config.max_rows_per_query);
             let Some(row) = self.context.server.lease().await?.first_row(statement).await? else { break };
             let key = keyset::bound(&projection, &row, 0..keyset.columns.len());
             open.through = Some(key.clone());

@@ -56,7 +56,7 @@ impl Warehouse {
             _ => return Err(Error::usage("[sink.snowflake] needs either private_key_file or token")),
         };
         let config::Snowflake { account, user, role, warehouse, database, url, .. } = config.clone();
-        let (sql, turns) = (Sql::new(&database), Semaphore::new(sink.max_concurrent_loads.get() as usize));
+        let (sql, turns) = (Sql::new(&database), Semaphore::new(sink.max_concurrent_loads as usize));
         let login = Login {
             account,
             user,
