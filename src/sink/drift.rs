@@ -87,6 +87,6 @@ pub fn target_report(state: &TableState, sql: &Sql, actual: &Actual) -> Option<S
         drift.iter().flat_map(|(_, cure)| cure).map(|statement| format!("{statement};")),
     );
     (!drift.is_empty()).then(|| {
-        format!("{report}\n  Then run `tailrace snapshot {}` to fill it again, and restart the sink", table.argument())
+        format!("{report}\n  Then restart the sink. To fill a new column, run `tailrace snapshot {}`", table.argument())
     })
 }

@@ -1,7 +1,14 @@
 //! Which columns an `ALTER TABLE` statement touches. The catalog says how they ended up; the
 //! statement only places each difference in the stream.
 
-use crate::model::name::unquote;
+use super::selection::same_name;
+use crate::{
+    model::{Lsn, name::unquote},
+    sqlserver::{
+        capture::{CaptureInstance, DdlRecord},
+        catalog::LiveTable,
+    },
+};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Touched {
@@ -23,6 +30,29 @@ impl Token {
     fn is(&self, keyword: &str) -> bool {
         matches!(self, Token::Word(word) if word.eq_ignore_ascii_case(keyword))
     }
+}
+
+/// The ids of the columns that the history adds up to `through`, and that are still there.
+pub fn added_columns(live: &LiveTable, instance: &CaptureInstance, history: &[DdlRecord], through: Lsn) -> Vec<i32> {
+    let mut added: Vec<(Lsn, String)> = Vec::new();
+    for record in history {
+        let touched = touched(&record.statement);
+        added.retain(|(_, name)| !touched.dropped.iter().any(|dropped| same_name(dropped, name)));
+        added.extend(touched.added.into_iter().map(|name| (record.lsn, name)));
+    }
+    let is_added = |name: &str| added.iter().any(|(_, added)| same_name(added, name));
+    // Renames leave no history. Ids only grow, so the columns with no name to match are the newest.
+    let newest_captured = instance.columns.iter().map(|(id, _)| *id).max();
+    let mut renamed =
+        live.columns.iter().rev().filter(|column| Some(column.id) > newest_captured && !is_added(&column.name));
+    let mut id_of = |name: &str| {
+        live.columns
+            .iter()
+            .find(|column| same_name(name, &column.name))
+            .or_else(|| renamed.next())
+            .map(|column| column.id)
+    };
+    added.iter().rev().filter_map(|(lsn, name)| id_of(name).filter(|_| *lsn <= through)).collect()
 }
 
 pub fn touched(statement: &str) -> Touched {

@@ -54,9 +54,12 @@ impl Table<'_> {
 
     /// The shape that the catalog and the pipeline file ask for, given the history up to `ddl_lsn`.
     fn wanted_shape(&self, instance: &CaptureInstance, ddl_lsn: Lsn) -> Result<Shape> {
-        let passed = self.history.iter().filter(|record| record.lsn <= ddl_lsn);
-        let added: Vec<String> = passed.flat_map(|record| ddl_text::touched(&record.statement).added).collect();
-        selection::shape(&self.live, instance, &self.task.options, &added, &self.checkpoint.shape.key)
+        let published = &self.checkpoint.shape;
+        let mut missing = ddl_text::added_columns(&self.live, instance, &self.history, ddl_lsn);
+        if published.object_id == self.live.entry.object_id {
+            missing.extend(published.columns.iter().map(|column| column.id));
+        }
+        selection::shape(&self.live, instance, &self.task.options, &missing, &published.key)
     }
 
     /// `wanted`, less the drops and alterations that the stream has not reached.
@@ -115,9 +118,7 @@ impl Table<'_> {
             && (statement.is_some() || before != *after && reload.is_none() || !changes.is_empty())
         {
             let (_, subject) = encoder::register(&self.context, &announcement.checkpoint).await?;
-            let dba_statement = self
-                .second_instance(&announcement.checkpoint)
-                .filter(|_| !self.context.config.manage_capture_instances);
+            let dba_statement = self.second_instance(&announcement.checkpoint);
             changes.extend(changes.is_empty().then_some(Change::Other));
             announcement
                 .add_ddl(&self.context, Ddl { changes, statement, before, renamed_to: None, dba_statement, subject });

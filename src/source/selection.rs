@@ -11,13 +11,13 @@ use crate::{
     },
 };
 
-/// The shape that the table should have now. `added` names the columns that came after the
-/// instance did: those are missing from it, where any other was left out on purpose.
+/// The shape that the table should have now. A column that the instance lacks was left out on
+/// purpose, unless it is among `missing`.
 pub fn shape(
     live: &LiveTable,
     instance: &CaptureInstance,
     options: &TableOptions,
-    added: &[String],
+    missing: &[i32],
     present_key: &[i32],
 ) -> Result<Shape> {
     for (option, names) in [("exclude_columns", Some(&options.own_exclusions)), ("columns", options.columns.as_ref())] {
@@ -26,7 +26,7 @@ pub fn shape(
     let mut columns = Vec::new();
     for column in live.columns.iter().filter(|column| !column.derived && is_wanted(column, options)) {
         let captured = instance.columns.iter().any(|(id, _)| *id == column.id);
-        if !captured && !added.iter().any(|name| same_name(name, &column.name)) {
+        if !captured && !missing.contains(&column.id) {
             continue;
         }
         let sql_type = column.sql_type.ok_or_else(|| {

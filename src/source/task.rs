@@ -176,7 +176,8 @@ impl Task {
     async fn recover(&mut self, interrupt: Interrupt) -> Result<()> {
         let requested = self.checkpoint.as_ref().map_or(Ok(false), |checkpoint| self.snapshot_requested(checkpoint))?;
         match interrupt {
-            Interrupt::Stale => {}
+            // The catalog may still be on the move.
+            Interrupt::Stale => tokio::time::sleep(Duration::from_millis(20)).await,
             Interrupt::Gap(_) | Interrupt::BadRow(_) if requested => {
                 // The change that mended a bad row holds it too, as its before image.
                 capture_job::pass_now(&self.context).await.map_err(Error::retry)?;

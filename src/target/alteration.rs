@@ -3,7 +3,7 @@
 
 use super::{
     names,
-    state::{Actual, TableState, TargetColumn},
+    state::{Actual, ActualColumn, TableState, TargetColumn},
     statements::Sql,
 };
 use crate::model::{
@@ -165,5 +165,18 @@ pub fn target_drift(state: &TableState, sql: &Sql, actual: &Actual) -> Vec<(Stri
             )),
         }
     };
-    loaded.chain(state.own_columns()).filter_map(drifted).collect()
+    let mut drift: Vec<_> = loaded.chain(state.own_columns()).filter_map(drifted).collect();
+
+    // Change rows can hold NULL in any column but the key, and we write nothing to a column of someone else's.
+    let never_null = |name: &str, column: &ActualColumn| match state.loaded().find(|(_, target)| target.name == name) {
+        Some((source, _)) => state.shape.key.contains(&source.id),
+        None => column.has_default || state.own_columns().iter().any(|(own, _)| *own == name),
+    };
+    for (name, column) in actual.iter().filter(|(name, column)| !column.nullable && !never_null(name, column)) {
+        drift.push((
+            format!("~ {name} {} NULL -> NOT NULL", column.declared),
+            vec![sql.allow_null(&state.target, name)],
+        ));
+    }
+    drift
 }

@@ -61,6 +61,8 @@ pub struct ActualColumn {
     pub declared: String,
     /// `None` for a type that we would not have made, and that could bend a value.
     pub target_type: Option<TargetType>,
+    pub nullable: bool,
+    pub has_default: bool,
 }
 
 impl ActualColumn {
@@ -80,7 +82,7 @@ impl ActualColumn {
             ("TIMESTAMP_TZ", Some([7..=9])) => Some(TargetType::TimestampTz),
             _ => None,
         };
-        Self { declared: declared.to_owned(), target_type }
+        Self { declared: declared.to_owned(), target_type, nullable: true, has_default: false }
     }
 
     pub fn holds(&self, other: TargetType) -> bool {
@@ -140,11 +142,10 @@ impl TableState {
 
     /// The table as it is if nobody else has touched it.
     pub fn as_actual(&self) -> Actual {
-        let actual = |target_type: TargetType| ActualColumn {
-            declared: target_type.to_string(),
-            target_type: Some(target_type),
-        };
-        self.columns.iter().map(|column| (column.name.clone(), actual(column.target_type))).collect()
+        self.columns
+            .iter()
+            .map(|column| (column.name.clone(), ActualColumn::new(&column.target_type.to_string())))
+            .collect()
     }
 
     /// Takes up what someone has done by hand to make room: a wider type, or a skipped column

@@ -78,6 +78,10 @@ impl Sql {
         format!("ALTER TABLE {} ALTER COLUMN {} SET DATA TYPE {target_type}", self.table(table), quote_name(name))
     }
 
+    pub fn allow_null(&self, table: &TableName, name: &str) -> String {
+        format!("ALTER TABLE {} ALTER COLUMN {} DROP NOT NULL", self.table(table), quote_name(name))
+    }
+
     pub fn rename_column(&self, table: &TableName, from: &str, to: &str) -> String {
         format!("ALTER TABLE {} RENAME COLUMN {} TO {}", self.table(table), quote_name(from), quote_name(to))
     }

@@ -149,7 +149,9 @@ impl Lease<'_> {
             return Ok(None);
         };
         let column = |row: &Vec<Option<String>>| {
-            Some((row.get(rows.column("name")?)?.clone()?, ActualColumn::new(row.get(rows.column("type")?)?.as_ref()?)))
+            let cell = |name| row.get(rows.column(name)?)?.as_deref();
+            let (nullable, has_default) = (cell("null?")? == "Y", cell("default").is_some());
+            Some((cell("name")?.to_owned(), ActualColumn { nullable, has_default, ..ActualColumn::new(cell("type")?) }))
         };
         rows.rows
             .iter()
