@@ -143,7 +143,7 @@ impl Fixture {
     /// A table's control events, in order.
     pub fn control(&self, table: &str) -> Vec<Json> {
         let (schema, name) = table.split_once('.').unwrap();
-        let events = self.kafka.read(&format!("{}.control", self.name)).into_iter().map(|event| event.value);
+        let events = self.kafka.values(&format!("{}.control", self.name)).into_iter();
         events.filter(|event| event["table"]["schema"] == schema && event["table"]["name"] == name).collect()
     }
 

@@ -138,6 +138,12 @@ impl Kafka {
         self.records(topic).into_iter().map(decode).collect()
     }
 
+    /// The values alone, for a topic whose keys are not Avro.
+    pub fn values(&self, topic: &str) -> Vec<Json> {
+        let mut decoder = Decoder::new(&self.stack.registry_url);
+        self.records(topic).iter().map(|record| decoder.decode(&record.value)).collect()
+    }
+
     /// The newest schema of a subject, such as `<topic>-value`.
     pub fn schema(&self, subject: &str) -> Json {
         registered(&self.stack.registry_url, &format!("subjects/{subject}/versions/latest"))
