@@ -58,7 +58,12 @@ impl Query for Target {
         let result = block_on(async {
             let mut session = match kept.take() {
                 Some(session) => session,
-                None => Session::open(&self.login).await?,
+                None => {
+                    let mut session = Session::open(&self.login).await?;
+                    // The product's sessions commit only when told to.
+                    session.execute("ALTER SESSION SET AUTOCOMMIT = TRUE").await?;
+                    session
+                }
             };
             let result = session.execute(sql).await;
             if matches!(result, Ok(_) | Err(Error::Statement { .. })) {
