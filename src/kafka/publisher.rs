@@ -286,7 +286,11 @@ impl Transactions {
             if self.unacknowledged_events(tag) {
                 self.await_acknowledgements()?;
             }
-            event.ends = self.ends(tag);
+            let mut acknowledged = self.producer.context().acknowledged();
+            let ends = &mut acknowledged.streams[tag].ends;
+            ends.iter_mut().zip(&batch.checkpoint.ends).for_each(|(end, at_least)| *end = *at_least.max(end));
+            event.ends.clone_from(ends);
+            drop(acknowledged);
             let (key, value) = (event.table.to_string(), avro::control::write(control_schema, &event));
             self.send(&self.cluster.topics.control().name, 0, Some(key.as_bytes()), &value, UNTRACKED)?;
         }

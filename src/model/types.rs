@@ -199,7 +199,7 @@ impl SqlType {
     pub fn wire(self) -> Wire {
         match self {
             Variant => Wire::Variant,
-            UniqueIdentifier => Wire::Native,
+            UniqueIdentifier | Decimal(..) | Numeric(..) => Wire::Native,
             _ if self.target() == TargetType::Varchar => Wire::Utf16,
             _ => Wire::Native,
         }
@@ -231,6 +231,8 @@ impl SqlType {
             Bit => TargetType::Boolean,
             TinyInt | SmallInt | Int | BigInt => TargetType::Number(38, 0),
             Real | Float => TargetType::Float,
+            // Snowflake's largest scale is 37.
+            Decimal(_, 38) | Numeric(_, 38) => TargetType::Varchar,
             Decimal(p, s) | Numeric(p, s) => TargetType::Number(p, s),
             Binary(_) | VarBinary(_) => TargetType::Binary,
             Date => TargetType::Date,

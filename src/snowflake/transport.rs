@@ -101,11 +101,11 @@ pub fn failure(subject: &str, error: reqwest::Error) -> Error {
 }
 
 fn host(url: &Url) -> String {
-    url.host_str().unwrap_or_default().to_owned()
+    url.authority().rsplit('@').next().unwrap_or_default().to_owned()
 }
 
 fn is_loopback(url: &Url) -> bool {
-    let host = host(url);
+    let host = url.host_str().unwrap_or_default();
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }

@@ -3,6 +3,7 @@
 //! The catalog is ahead of the stream, so the published shape follows it only as the stream passes
 //! each statement of the DDL history.
 
+use rdkafka::Offset;
 use tracing::{info, warn};
 
 use super::{
@@ -131,6 +132,10 @@ impl Table<'_> {
             None => {}
         }
         if reload.is_some() {
+            // A reader that starts here needs nothing before it, not even a marker that may expire.
+            let checkpoint = &mut announcement.checkpoint;
+            checkpoint.ends =
+                self.context.cluster.offsets(&checkpoint.topic, checkpoint.ends.len(), Offset::End).await?;
             // This reload answers every request made so far.
             announcement.checkpoint.next_command = self.task.commands.with(|commands| commands.next_offset())?;
         }

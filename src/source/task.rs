@@ -231,7 +231,13 @@ impl Task {
             return Err(Interrupt::Stale);
         };
         let Some(newest) = live.instances.last() else {
-            return Err(live.entry.no_capture(&self.context.config.user).into());
+            let off = catalog::database(&self.context.server)
+                .await
+                .err()
+                .unwrap_or_else(|| live.entry.no_capture(&self.context.config.user));
+            // Someone may be turning CDC off and on, which a reload will mend.
+            let waits = self.checkpoint.is_some() && self.goal.is_none();
+            return Err(if waits { Error::retry(off) } else { Error::table(off) }.into());
         };
         let is_ours =
             |id| self.restart.is_none() && self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.instance == id);

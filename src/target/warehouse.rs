@@ -132,6 +132,10 @@ impl Lease<'_> {
             let warehouse = self.warehouse;
             let _alone = warehouse.creating.lock().await;
             self.execute(&warehouse.sql.create_schema(schema)).await?;
+            if self.connection()?.stage.is_some() {
+                // The new schema has become the session's own.
+                self.use_own_schema().await?;
+            }
             self.execute(statement).await?;
         }
         Ok(())
@@ -250,13 +254,17 @@ impl Lease<'_> {
         Ok(())
     }
 
+    async fn use_own_schema(&mut self) -> Result<()> {
+        self.execute(&format!("USE SCHEMA {}", self.warehouse.sql.schema(OWN_SCHEMA))).await.map(drop)
+    }
+
     async fn stage(&mut self) -> Result<String> {
         if let Some(stage) = &self.connection()?.stage {
             return Ok(stage.clone());
         }
         // Unqualified, the stage and the batch table need no quoting in PUT and COPY.
         let stage = format!("STAGE_{:X}", uuid::Uuid::new_v4().simple());
-        self.execute(&format!("USE SCHEMA {}", self.warehouse.sql.schema(OWN_SCHEMA))).await?;
+        self.use_own_schema().await?;
         self.execute(&format!("CREATE TEMPORARY STAGE {stage}")).await?;
         Ok(self.connection()?.stage.insert(stage).clone())
     }
