@@ -51,7 +51,7 @@ class Rows:
             rowset = list(zip(*map(_as_text, self.table.columns), strict=True))
             return reply | {"queryResultFormat": "json", "rowset": rowset}
         narrowed = pa.table([_narrow(column) for column in self.table.columns], names=names)
-        stream = b64encode(to_ipc(to_sf(narrowed, rowtype))).decode() if count else ""
+        stream = b64encode(to_ipc(_with_nulls(to_sf(narrowed, rowtype)))).decode() if count else ""
         return reply | {"queryResultFormat": "arrow", "rowsetBase64": stream}
 
 
@@ -61,6 +61,18 @@ def _narrow(column: pa.ChunkedArray) -> pa.ChunkedArray:
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
     return column
+
+
+def _with_nulls(table: pa.Table) -> pa.Table:
+    """A NULL timestamp is a NULL struct. fakesnow leaves the NULL inside, which Arrow forbids."""
+    for index, field in enumerate(table.schema):
+        if pa.types.is_struct(field.type):
+            parts = table.column(index).combine_chunks().flatten()
+            masked = pa.StructArray.from_arrays(
+                parts, fields=list(field.type), mask=parts[0].is_null()
+            )
+            table = table.set_column(index, field, masked)
+    return table
 
 
 def _as_text(column: pa.ChunkedArray) -> list[str | None]:
