@@ -32,6 +32,7 @@ impl SqlError {
     pub fn class(&self) -> u8 {
         match self.number {
             911 | 3701 | 4060 => 11,
+            1205 => 13,
             229 | 230 | 262 | 916 | 2601 | 2627 | 18456 => 14,
             102 | 103 | 105 | 134 | 137 | 156 | 195 | 1033 | 4145 | 10738 => 15,
             _ => 16,
@@ -47,8 +48,8 @@ impl SqlError {
         matches!(self.number, 220 | 229 | 230 | 515 | 544 | 1222 | 2601 | 2627 | 2628 | 3701 | 8115 | 8134)
     }
 
-    /// Failed conversions roll the transaction back even without XACT_ABORT.
+    /// Deadlocks and failed conversions roll the transaction back even without XACT_ABORT.
     pub fn ends_transaction(&self) -> bool {
-        matches!(self.number, 241 | 245 | 8114 | 8169)
+        matches!(self.number, 241 | 245 | 1205 | 8114 | 8169)
     }
 }

@@ -53,6 +53,27 @@ def test_key_updates(db, shape, seqvals):
     assert len({row[2] for row in rows}) == seqvals
 
 
+def test_net_changes_omit_a_row_that_came_and_went(db):
+    db.capture("id int PRIMARY KEY, n int")
+    db.rows("INSERT t VALUES (1, 0), (2, 0), (3, 0)")
+    db.scan()
+    start = db.value(f"SELECT sys.fn_cdc_increment_lsn({MAX})")
+    db.rows("UPDATE t SET n = 1; INSERT t VALUES (4, 0), (5, 0); DELETE t WHERE id IN (2, 3, 5)")
+    db.rows("INSERT t VALUES (3, 7)")
+    db.scan()
+    net = f"FROM cdc.fn_cdc_get_net_changes_dbo_t(0x{start.hex()}, {MAX}, %s) ORDER BY id"
+    assert db.rows(f"SELECT __$operation, id, n {net}", "all") == [
+        (4, 1, 1),
+        (1, 2, 1),
+        (4, 3, 7),
+        (2, 4, 0),
+    ]
+    assert db.column(f"SELECT __$operation {net}", "all with merge") == [5, 1, 5, 5]
+    assert db.column(f"SELECT __$update_mask {net}", "all with mask")[0] == b"\x02"
+    assert db.column(f"SELECT * {net}", "all")[2] == db.value(f"SELECT {MAX}")
+    assert db.error(f"SELECT * {net}", "all update old") == 313
+
+
 def test_ddl_reaches_the_change_table_with_capture(db):
     db.capture("id int PRIMARY KEY, n int, gone int")
     db.rows("INSERT t VALUES (1, 1, 1); ALTER TABLE t ALTER COLUMN n varchar(9)")

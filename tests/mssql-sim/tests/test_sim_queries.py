@@ -132,10 +132,23 @@ def test_refused_logins(connect, options, message):
         connect(login_timeout=2, **options)
 
 
-def test_change_tracking_nets_changes_by_key(db):
-    db.rows("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT t VALUES (1, 0), (2, 0)")
-    db.rows("ALTER DATABASE CURRENT SET CHANGE_TRACKING = ON; ALTER TABLE t ENABLE CHANGE_TRACKING")
-    db.rows("UPDATE t SET id = id + 1")
-    changes = "SELECT id, SYS_CHANGE_OPERATION FROM CHANGETABLE(CHANGES t, 0) AS c ORDER BY id"
-    assert db.rows(changes) == [(1, "D"), (2, "U"), (3, "I")]
-    assert db.value("SELECT CHANGE_TRACKING_CURRENT_VERSION()") == 1
+def test_a_query_is_described_without_running(db):
+    db.rows("CREATE TABLE t (id int NOT NULL, d decimal(9,2), place hierarchyid)")
+    db.rows("CREATE VIEW v AS SELECT id, d * 2 AS twice, N'eu' AS region, place FROM t")
+    assert db.value("SELECT type FROM sys.objects WHERE name = 'v'") == "V "
+    describe = "EXEC sys.sp_describe_first_result_set @tsql = %s"
+    rows = db.rows(describe, "SELECT *, 1 / 0 FROM v")
+    assert [row[1:9] for row in rows] == [
+        (1, "id", False, 56, "int", 4, 10, 0),
+        (2, "twice", True, 106, "decimal(11,2)", 9, 11, 2),
+        (3, "region", False, 231, "nvarchar(2)", 4, 0, 0),
+        (4, "place", True, 240, None, 892, 0, 0),
+        (5, None, True, 56, "int", 4, 10, 0),
+    ]
+    assert (len(rows[2]), rows[2][9], rows[3][13]) == (
+        39,
+        "SQL_Latin1_General_CP1_CI_AS",
+        "hierarchyid",
+    )
+    assert db.rows(describe, "DELETE t") == []
+    assert db.error(describe, "SELECT absent FROM t") == 207

@@ -43,8 +43,8 @@ pub struct Instance {
 pub const START_LSN: usize = 1;
 pub const END_LSN: usize = 2;
 const SEQVAL: usize = 3;
-const OPERATION: usize = 4;
-const MASK: usize = 5;
+pub const OPERATION: usize = 4;
+pub const MASK: usize = 5;
 
 impl Instance {
     pub fn table(&self) -> &Arc<Table> {

@@ -28,12 +28,20 @@ macro_rules! object_columns {
     };
 }
 
-static VIEWS: [View; 21] = [
+static VIEWS: [View; 22] = [
     (
         "databases",
         "name sysname, database_id int, compatibility_level tinyint, collation_name sysname, user_access tinyint, is_read_only bit, state tinyint, \
          state_desc nvarchar(60), snapshot_isolation_state tinyint, is_read_committed_snapshot_on bit, is_cdc_enabled bit",
         Content::Whole(databases),
+    ),
+    (
+        "database_recovery_status",
+        "database_id int, recovery_fork_guid uniqueidentifier",
+        Content::Whole(|env| {
+            let databases = lock(&env.server.databases);
+            Ok(databases.values().map(|it| values![it.id, lock(&it.recovery_fork).to_le_bytes().to_vec()]).collect())
+        }),
     ),
     (
         "schemas",
@@ -193,7 +201,7 @@ fn databases(env: &Env) -> Result<Rows> {
         values![
             database.name.as_str(),
             database.id,
-            160,
+            catalog.compatibility_level,
             catalog.collation.name(),
             database.single_user.load(SeqCst) != 0,
             catalog.read_only,

@@ -3,15 +3,17 @@
 use super::catalog_views::{self, Content, Rows, View};
 use super::env::{Env, unknown_object};
 use super::relation::{Relation, Request};
-use super::{Binder, Frame, Visit, seek::everything};
+use super::seek::{KeyRange, everything};
+use super::{Binder, Frame, Visit, net_changes, scalar::Scalar};
 use crate::cdc::instance::{END_LSN, Instance, START_LSN};
 use crate::cdc::log::{Change, Operation, Operation::*};
 use crate::cdc::{Lsn, Mapping, Scan};
-use crate::error::{Result, error, fail, unsupported};
+use crate::error::{Error, Result, error, fail, unsupported};
 use crate::sql::ast::{Expr, Name};
 use crate::store::table::{Column, Nature, Table};
 use crate::types::temporal::SECOND;
 use crate::types::{INT, Kind, LSN, Type, Value, order, value::values};
+use std::rc::Rc;
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 
 pub const MAPPING_TABLE: (&str, &str) = (
@@ -174,7 +176,7 @@ fn change_is_below(change: &Change, bound: &[u8]) -> bool {
     key.as_slice() < bound
 }
 
-fn scan_changes(
+pub(super) fn scan_changes(
     instance: &Instance,
     operations: &[Operation],
     frame: &mut Frame,
@@ -200,6 +202,36 @@ fn mapping_row(mapping: &Mapping) -> Vec<Value> {
         transaction,
         mapping.begin_lsn.map_or([0; 10], Lsn::bytes).to_vec()
     ]
+}
+
+const OPTION: Type = Type::sized(Kind::NVarChar, 30);
+
+/// The arguments of a change function.
+pub(super) struct Window {
+    env: Rc<Env>,
+    arguments: [Scalar; 3],
+}
+
+impl Window {
+    /// Its part of the change table, and its row filter option.
+    pub fn evaluate(&self, frame: &mut Frame, instance: &Instance) -> Result<(KeyRange, String)> {
+        let [from, to, option] = [0, 1, 2].map(|at| (self.arguments[at].eval)(frame));
+        let (from, to, option) = (from?, to?, OPTION.string(&option?).trim().to_lowercase());
+        let bounds = self.env.cdc.min_lsn(instance).zip(self.env.cdc.newest());
+        if !bounds.is_some_and(|(min, max)| [&min.bytes()[..], from.bytes(), to.bytes(), &max.lsn.bytes()].is_sorted())
+        {
+            return Err(insufficient_arguments());
+        }
+        Ok((order::key(&from, LSN, false)..[order::key(&to, LSN, false), everything().end].concat(), option))
+    }
+}
+
+/// How the change functions refuse a window or an option.
+pub(super) fn insufficient_arguments() -> Error {
+    error(
+        313,
+        "An insufficient number of arguments were supplied for the procedure or function cdc.fn_cdc_get_all_changes_ ... .",
+    )
 }
 
 impl Binder<'_> {
@@ -236,35 +268,28 @@ impl Binder<'_> {
             .object(name)
             .filter(|object| matches!(object.nature, Nature::Function))
             .ok_or_else(|| unknown_object(name))?;
-        let instance =
-            env.instance(|instance| instance.objects[1].id == function.id).ok_or_else(|| unsupported(name))?.clone();
+        let instance = env
+            .instance(|instance| instance.objects.iter().any(|object| object.id == function.id))
+            .ok_or_else(|| unsupported(name))?
+            .clone();
         if !env.can_read(&instance) {
             return Err(env.denied("SELECT", function));
         }
-        let option_type = Type::sized(Kind::NVarChar, 30);
         let arguments = super::functions::Arguments { function: name.last(), scalars: self.scalars(arguments)? }
-            .typed([LSN, LSN, option_type])?;
+            .typed([LSN, LSN, OPTION])?;
+        let window = Window { env: env.clone(), arguments };
+        if function.id != instance.objects[1].id {
+            return Ok(net_changes::relation(instance, window));
+        }
         let table = instance.table().clone();
         let columns: Vec<Column> = table.columns.iter().filter(|column| column.id != END_LSN).cloned().collect();
         let scan = move |frame: &mut Frame, request: &Request, visit: Visit| {
-            let [from, to, option] = [0, 1, 2].map(|at| (arguments[at].eval)(frame));
-            let (from, to, option) = (from?, to?, option_type.string(&option?).trim().to_lowercase());
-            let (min, max) = (env.cdc.min_lsn(&instance), env.cdc.newest());
-            let in_range = min
-                .zip(max)
-                .is_some_and(|(min, max)| [&min.bytes()[..], from.bytes(), to.bytes(), &max.lsn.bytes()].is_sorted());
+            let (KeyRange { start, end }, option) = window.evaluate(frame, &instance)?;
             let updates: &[Operation] = match option.as_str() {
-                "all" if in_range => &[After],
-                "all update old" if in_range => &[Before, After],
-                _ => {
-                    return Err(error(
-                        313,
-                        "An insufficient number of arguments were supplied for the procedure or function cdc.fn_cdc_get_all_changes_ ... .",
-                    ));
-                }
+                "all" => &[After],
+                "all update old" => &[Before, After],
+                _ => return Err(insufficient_arguments()),
             };
-            let (start, end) =
-                (order::key(&from, LSN, false), [order::key(&to, LSN, false), everything().end].concat());
             let ranges: Vec<_> = request
                 .ranges
                 .iter()

@@ -33,11 +33,12 @@ pub struct Env {
     pub cdc: Arc<Cdc>,
     pub who: Identity,
     pub globals: Globals,
+    pub on_secondary: bool,
     pub utc_now: i64,
     pub directory: Directory,
 }
 
-/// Objects by id and by lower-case name. It is built only once a statement has searched often
+/// Objects by id and by folded name. It is built only once a statement has searched often
 /// enough to repay that, as one that joins or lists a thousand tables does.
 #[derive(Default)]
 pub struct Directory {
@@ -49,10 +50,6 @@ pub struct Directory {
 struct Maps {
     by_id: HashMap<i32, Arc<Table>>,
     by_name: HashMap<String, Vec<Arc<Table>>>,
-}
-
-fn folded(name: &str) -> String {
-    name.trim_end_matches(' ').to_lowercase()
 }
 
 impl Env {
@@ -141,7 +138,7 @@ impl Env {
                 let mut maps = Maps::default();
                 for object in self.objects() {
                     maps.by_id.insert(object.id, object.clone());
-                    maps.by_name.entry(folded(&object.name)).or_default().push(object.clone());
+                    maps.by_name.entry(self.catalog.collation.fold(&object.name)).or_default().push(object.clone());
                 }
                 maps
             })
@@ -151,7 +148,7 @@ impl Env {
     pub fn object(&self, name: &Name) -> Option<&Arc<Table>> {
         let named = |object: &&Arc<Table>| self.catalog.is_named(object, name);
         match self.maps() {
-            Some(maps) => maps.by_name.get(&folded(name.last()))?.iter().find(named),
+            Some(maps) => maps.by_name.get(&self.catalog.collation.fold(name.last()))?.iter().find(named),
             None => self.objects().find(named),
         }
     }

@@ -205,9 +205,7 @@ impl Binder<'_> {
             "UPPER" | "LOWER" => Scalar::combine(ty, arguments.exactly()?, move |[value]| {
                 let recase = |unit: u16| {
                     let letter = char::from_u32(unit.into())?;
-                    let letters: Vec<char> =
-                        if upper { letter.to_uppercase().collect() } else { letter.to_lowercase().collect() };
-                    (letters.len() == 1).then(|| letters[0] as u16)
+                    Some(if upper { ty.collation.upper(letter) } else { ty.collation.lower(letter) } as u16)
                 };
                 text(&units(&value).into_iter().map(|unit| recase(unit).unwrap_or(unit)).collect::<Vec<_>>())
             }),

@@ -29,11 +29,12 @@ fn server_property(env: &Env, property: &str) -> Result<Value> {
 }
 
 fn database_property(env: &Env, database: &str, property: &str) -> Result<Value> {
+    let on_secondary = env.on_secondary && Collation::DEFAULT.same_name(database, &env.database.name);
     let Some(catalog) = env.server.database(database).map(|database| database.catalog()) else {
         return Ok(Value::Null);
     };
     let text = match property.to_lowercase().as_str() {
-        "updateability" => if catalog.read_only { "READ_ONLY" } else { "READ_WRITE" }.into(),
+        "updateability" => if catalog.read_only || on_secondary { "READ_ONLY" } else { "READ_WRITE" }.into(),
         "collation" => catalog.collation.name(),
         "status" => "ONLINE".into(),
         _ => return Err(unsupported(format!("DATABASEPROPERTYEX(.., '{property}')"))),

@@ -9,6 +9,7 @@ pub mod env;
 mod functions;
 mod join;
 mod metadata;
+mod net_changes;
 pub mod relation;
 pub mod scalar;
 mod seek;
@@ -54,6 +55,8 @@ struct Scope {
 
 pub struct Binder<'a> {
     pub env: Rc<Env>,
+    /// The tables whose CHANGETABLE it has bound.
+    pub tracked_tables: Vec<i32>,
     variables: &'a Variables,
     scopes: Vec<Scope>,
     slots: usize,
@@ -65,7 +68,15 @@ pub struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     pub fn new(env: &Rc<Env>, variables: &'a Variables) -> Self {
-        Self { env: env.clone(), variables, scopes: Vec::new(), slots: 0, reads: Vec::new(), in_view: false }
+        Self {
+            env: env.clone(),
+            tracked_tables: Vec::new(),
+            variables,
+            scopes: Vec::new(),
+            slots: 0,
+            reads: Vec::new(),
+            in_view: false,
+        }
     }
 
     /// For computed columns, whose frame is a row of the table.

@@ -109,7 +109,9 @@ impl Binder<'_> {
             Rows::Derived(query) => Ok(Relation::derived(self.query(query)?)),
             Rows::Values(rows) => self.constructed(rows),
             Rows::Function(name, arguments)
-                if name.0.len() == 1 && name.last().eq_ignore_ascii_case("GENERATE_SERIES") =>
+                if self.env.catalog.compatibility_level >= 160
+                    && name.0.len() == 1
+                    && name.last().eq_ignore_ascii_case("GENERATE_SERIES") =>
             {
                 self.series(arguments)
             }
@@ -205,6 +207,13 @@ impl Binder<'_> {
             fail!(22105, "Change tracking is not enabled on table '{name}'.")
         };
         self.env.require("VIEW CHANGE TRACKING", &table)?;
+        if self.env.on_secondary {
+            fail!(
+                22117,
+                "For databases that are members of a secondary availability replica, change tracking is not supported."
+            );
+        }
+        self.tracked_tables.push(table.id);
         let mut columns = Column::list(
             "SYS_CHANGE_VERSION bigint, SYS_CHANGE_CREATION_VERSION bigint, SYS_CHANGE_OPERATION nchar(1), \
              SYS_CHANGE_COLUMNS varbinary(4100), SYS_CHANGE_CONTEXT varbinary(128)",

@@ -3,7 +3,7 @@
 use super::{Session, pause};
 use crate::error::{Result, error, fail};
 use crate::sql::ast::{Administration, DatabaseOption};
-use crate::store::{database::Database, lock};
+use crate::store::{database::Database, lock, transaction::Transaction};
 use crate::tds::response::Response;
 use crate::types::Collation;
 use std::sync::{Arc, atomic::Ordering::SeqCst};
@@ -124,9 +124,10 @@ impl Session {
             }
             return Ok(());
         }
-        let mut transaction = database.begin(|| response.check_attention())?;
+        let mut transaction = Transaction::begin(database, || response.check_attention())?;
         let catalog = transaction.catalog_mut();
         match *option {
+            DatabaseOption::CompatibilityLevel(level) => catalog.compatibility_level = level,
             DatabaseOption::ReadOnly(on) => catalog.read_only = on,
             DatabaseOption::SnapshotIsolation(on) => catalog.snapshot_isolation = on,
             DatabaseOption::ReadCommittedSnapshot(on) => catalog.read_committed_snapshot = on,

@@ -7,7 +7,7 @@ use crate::error::{Result, error, fail};
 use crate::query::{cdc_views, env::Env};
 use crate::sql::{ast::Name, quote};
 use crate::store::table::{Column, Nature, Table};
-use crate::store::{database::Transaction, lock};
+use crate::store::{lock, transaction::Transaction};
 use crate::tds::response::Response;
 use crate::types::{Kind, LSN, Type, Value, value::values};
 use std::sync::Arc;

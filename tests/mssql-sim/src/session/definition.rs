@@ -7,10 +7,10 @@ use crate::sql::ast::{Definition, GrantTarget, Name};
 use crate::store::table::{Column, Nature, Table};
 use crate::store::{
     catalog::Alias,
-    database::Transaction,
     lock,
     security::{Securable, Security},
     tracking::Tracking,
+    transaction::Transaction,
 };
 use std::{rc::Rc, sync::Arc};
 

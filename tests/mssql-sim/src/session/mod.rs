@@ -4,8 +4,10 @@ mod administration;
 mod alter;
 mod cdc_procedures;
 mod definition;
+mod describe;
 mod modify;
 mod procedures;
+mod steering;
 mod transaction;
 
 pub use procedures::Argument;
@@ -16,9 +18,9 @@ use crate::query::env::{Env, Globals};
 use crate::query::{Binder, Variables};
 use crate::sql::ast::{Expr, Item, Query, Statement};
 use crate::sql::parse_batch;
-use crate::store::database::{Database, Transaction};
 use crate::store::server::{ADMINISTRATOR, Connection, MASTER_ID, Server};
 use crate::store::{catalog::Catalog, lock, security::Identity, table::Column};
+use crate::store::{database::Database, transaction::Transaction};
 use crate::tds::response::{Command, Response};
 use crate::types::{INT, Kind, LONG_TEXT, Type, Value, convert};
 use std::sync::{Arc, atomic::Ordering::SeqCst};
@@ -51,6 +53,7 @@ pub struct Session {
     database: Arc<Database>,
     globals: Globals,
     options: Options,
+    read_intent: bool,
     /// One for each database that the open transaction has written to.
     writes: Vec<Transaction>,
     /// What a SNAPSHOT transaction sees of a database, from its first read on.
@@ -67,6 +70,7 @@ impl Drop for Session {
 impl Session {
     pub fn open(server: &Arc<Server>, connection: Connection, database: &str, response: &mut Response) -> Result<Self> {
         let master = lock(&server.databases)[&MASTER_ID].clone();
+        let read_intent = connection.read_intent;
         let globals =
             Globals { login: connection.login.clone(), session_id: server.sign_in(connection), ..Globals::default() };
         let mut session = Self {
@@ -74,6 +78,7 @@ impl Session {
             database: master,
             globals,
             options: DEFAULT_OPTIONS,
+            read_intent,
             writes: Vec::new(),
             snapshot: None,
         };
@@ -272,6 +277,9 @@ impl Session {
         let mut binder =
             Binder::new(&if first.from.is_empty() { self.env()? } else { self.env_for_reading(response)? }, variables);
         let plan = binder.query(query)?;
+        if self.wait_while_held(&binder.tracked_tables, response)? {
+            return self.select(query, variables, response);
+        }
         let mut frame = binder.frame();
         let targets: Vec<_> = first
             .items

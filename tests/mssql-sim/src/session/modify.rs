@@ -6,8 +6,9 @@ use crate::error::{Result, fail, unsupported};
 use crate::query::{Binder, Variables, env::Env, scalar::Scalar};
 use crate::sql::ast::{Expr, Name, Rows, Statement};
 use crate::store::{
-    database::Transaction,
+    redo::Edit,
     table::{Column, Table},
+    transaction::Transaction,
 };
 use crate::tds::response::Command;
 use crate::types::{Kind, Type, Value, convert, number, value::Row};
@@ -100,7 +101,7 @@ pub fn run(
         _ => 0,
     };
     let identity = writer.table.last_identity.filter(|_| permission == "INSERT");
-    writer.transaction.catalog_mut().put(writer.table);
+    writer.transaction.put_rows(writer.table);
     Ok(Outcome { command, rows, identity })
 }
 
@@ -123,6 +124,9 @@ impl Writer<'_> {
     }
 
     fn log(&mut self, operation: Operation, command: u32, seqval: Lsn, row: &Row, counterpart: Option<&Row>) {
+        if let Some(edits) = &mut self.transaction.edits {
+            edits.push(Edit::new(&self.table, matches!(operation, Delete | Before), row));
+        }
         if self.captured {
             let change = Change {
                 commit: Lsn::default(),

@@ -5,10 +5,8 @@ use super::{Session, alter::Draft};
 use crate::error::{Result, error, fail};
 use crate::query::Variables;
 use crate::sql::{ast::Name, parse_declarations, parse_name};
-use crate::store::lock;
 use crate::tds::response::Response;
-use crate::types::{BIGINT, Kind, LONG_TEXT, Type, Value, convert, temporal, zone::Zone};
-use std::time::Duration;
+use crate::types::{BIGINT, Kind, LONG_TEXT, Type, Value, convert};
 
 #[derive(Clone)]
 pub struct Argument {
@@ -74,11 +72,14 @@ pub fn parameters<const N: usize>(names: [&str; N], arguments: Vec<Argument>) ->
 
 impl Session {
     pub fn call(&mut self, procedure: &Name, arguments: Vec<Argument>, response: &mut Response) -> Result<()> {
-        self.env()?.check_local(procedure)?;
-        let name = procedure.last().to_lowercase();
-        match (procedure.schema().to_lowercase().as_str(), name.as_str()) {
+        let env = self.env()?;
+        env.check_local(procedure)?;
+        let [schema, name] = [procedure.schema(), procedure.last()].map(|part| env.catalog.collation.fold(part));
+        match (schema.as_str(), name.as_str()) {
             ("sim", "configure") => self.configure(arguments),
             ("sys" | "dbo", "sp_executesql") => self.execute_sql(arguments, response),
+            ("sim", "await_held_read") => self.await_held_read(response),
+            ("sys" | "dbo", "sp_describe_first_result_set") => self.describe(arguments, response),
             ("sys" | "dbo", "sp_rename") => self.rename(arguments, response),
             ("sys" | "dbo", "sp_addrolemember" | "sp_droprolemember") => {
                 let [role, member] = parameters(["@rolename", "@membername"], arguments)?;
@@ -91,7 +92,7 @@ impl Session {
                     )
                 })
             }
-            ("sys" | "dbo", "sp_flush_ct_internal_table_on_demand") => {
+            ("sys" | "dbo", _) if env.catalog.same_name(&name, "sp_flush_CT_internal_table_on_demand") => {
                 let [table] = parameters(["@TableToClean"], arguments)?;
                 self.write(response, |env, transaction| {
                     env.require_owner()?;
@@ -181,25 +182,6 @@ impl Session {
                 _ => fail!(15248, "Either the parameter @objname is ambiguous or the claimed @objtype is wrong."),
             }
         })
-    }
-
-    fn configure(&mut self, arguments: Vec<Argument>) -> Result<()> {
-        self.env()?.require_owner()?;
-        let [name, value] = parameters(["@name", "@value"], arguments)?;
-        let mut settings = lock(&self.database.settings);
-        match (name.required()?.as_str(), value.required()?.as_str()) {
-            ("time_zone", zone) => settings.zone = Zone::named(zone)?,
-            ("utc_now", _) => {
-                settings.clock_shift =
-                    value.value(Type::of(Kind::DateTimeOffset))?.int() as i64 - temporal::system_utc()
-            }
-            ("key_update_shape", "alternate") => settings.shared_seqvals = None,
-            ("key_update_shape", shape @ ("shared" | "distinct")) => settings.shared_seqvals = Some(shape == "shared"),
-            ("dummy_interval_ms", _) => settings.dummy_interval = Duration::from_millis(value.number()?.unwrap_or(0)),
-            ("row_delay_us", _) => settings.row_delay = Duration::from_micros(value.number()?.unwrap_or(0)),
-            (name, value) => fail!(15123, "sim.configure has no setting '{name}' that takes '{value}'."),
-        }
-        Ok(())
     }
 }
 

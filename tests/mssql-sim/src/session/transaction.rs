@@ -3,13 +3,18 @@
 use super::Session;
 use crate::error::{Result, fail};
 use crate::query::env::{Env, Globals};
-use crate::store::database::Transaction;
+use crate::store::{database::Secondary, transaction::Transaction};
 use crate::tds::response::{Response, TransactionEvent};
 use std::{rc::Rc, sync::Arc, time::Instant};
 
 impl Session {
     fn own_write(&self) -> Option<usize> {
         self.writes.iter().position(|write| Arc::ptr_eq(&write.database, &self.database))
+    }
+
+    fn on_secondary(&self) -> bool {
+        let secondary = self.database.settings().secondary;
+        secondary == Secondary::Always || (secondary == Secondary::ForReadIntent && self.read_intent)
     }
 
     pub(super) fn env(&self) -> Result<Rc<Env>> {
@@ -24,6 +29,7 @@ impl Session {
             database: self.database.clone(),
             who: self.identity(&self.database, &catalog)?,
             globals: Globals { lock_timeout: self.options.lock_timeout, ..self.globals.clone() },
+            on_secondary: self.on_secondary(),
             utc_now: self.database.utc_now(),
             directory: Default::default(),
             catalog,
@@ -35,7 +41,7 @@ impl Session {
     pub(super) fn env_for_reading(&mut self, response: &mut Response) -> Result<Rc<Env>> {
         self.begin_implicitly(response);
         let env = self.env()?;
-        if self.options.snapshot_isolation && !env.catalog.snapshot_isolation {
+        if self.options.snapshot_isolation && !env.catalog.snapshot_isolation && !env.on_secondary {
             fail!(
                 3952,
                 "Snapshot isolation transaction failed accessing database '{}' because snapshot isolation is not allowed in this database.",
@@ -55,25 +61,34 @@ impl Session {
         change: impl FnOnce(&Rc<Env>, &mut Transaction) -> Result<T>,
     ) -> Result<T> {
         self.begin_implicitly(response);
-        if self.own_write().is_none() {
-            let (started, timeout) = (Instant::now(), u128::try_from(self.options.lock_timeout));
-            self.writes.push(self.database.begin(|| match timeout {
-                Ok(timeout) if started.elapsed().as_millis() >= timeout => {
-                    fail!(1222, "Lock request time out period exceeded.")
-                }
-                _ => response.check_attention(),
-            })?);
+        if self.on_secondary() {
+            self.database.refuse_write()?;
+        }
+        let (started, timeout) = (Instant::now(), u128::try_from(self.options.lock_timeout));
+        let keep_waiting = || match timeout {
+            Ok(timeout) if started.elapsed().as_millis() >= timeout => {
+                fail!(1222, "Lock request time out period exceeded.")
+            }
+            _ => response.check_attention(),
+        };
+        match self.own_write() {
+            Some(at) => self.writes[at].resume(keep_waiting)?,
+            None => self.writes.push(Transaction::begin(&self.database, keep_waiting)?),
         }
         let (env, at) = (self.env(), self.own_write().unwrap_or_default());
         let transaction = &mut self.writes[at];
         let (catalog, records) = (transaction.catalog.clone(), transaction.records.len());
+        let edits = transaction.edits.as_ref().map_or(0, Vec::len);
         let outcome = transaction.check_writable().and_then(|()| change(&env?, transaction));
         if outcome.is_err() {
             transaction.catalog = catalog;
             transaction.records.truncate(records);
+            transaction.edits.iter_mut().for_each(|made| made.truncate(edits));
         }
         if self.globals.transaction_count == 0 {
             self.writes.drain(..).for_each(Transaction::commit);
+        } else {
+            transaction.step_aside();
         }
         outcome
     }
@@ -95,6 +110,7 @@ impl Session {
         match self.globals.transaction_count {
             0 => fail!(3902, "The COMMIT TRANSACTION request has no corresponding BEGIN TRANSACTION."),
             1 => {
+                self.writes.iter_mut().try_for_each(|write| write.resume(|| response.check_attention()))?;
                 self.writes.drain(..).for_each(Transaction::commit);
                 self.snapshot = None;
                 response.transaction(TransactionEvent::Commit);

@@ -188,6 +188,7 @@ pub enum Alteration {
 #[derive(Debug)]
 pub enum DatabaseOption {
     Access { single_user: bool, evict: bool },
+    CompatibilityLevel(u8),
     ReadOnly(bool),
     SnapshotIsolation(bool),
     ReadCommittedSnapshot(bool),

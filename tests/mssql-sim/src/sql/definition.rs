@@ -76,6 +76,13 @@ impl Parser<'_> {
         let option = match self.word()?.to_ascii_uppercase().as_str() {
             "SINGLE_USER" => DatabaseOption::Access { single_user: true, evict: self.sees("WITH ROLLBACK IMMEDIATE") },
             "MULTI_USER" => DatabaseOption::Access { single_user: false, evict: false },
+            "COMPATIBILITY_LEVEL" => match self.expect("=").and_then(|()| self.integer())? {
+                level @ (100 | 110 | 120 | 130 | 140 | 150 | 160) => DatabaseOption::CompatibilityLevel(level),
+                _ => fail!(
+                    15048,
+                    "Valid values of the database compatibility level are 100, 110, 120, 130, 140, 150 or 160."
+                ),
+            },
             "READ_ONLY" => DatabaseOption::ReadOnly(true),
             "READ_WRITE" => DatabaseOption::ReadOnly(false),
             "ALLOW_SNAPSHOT_ISOLATION" => DatabaseOption::SnapshotIsolation(self.switch()?),

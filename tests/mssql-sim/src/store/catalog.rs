@@ -22,6 +22,7 @@ pub struct Catalog {
     pub tables: BTreeMap<i32, Arc<Table>>,
     pub aliases: Vec<Alias>,
     pub security: Arc<Security>,
+    pub compatibility_level: u8,
     pub read_only: bool,
     pub snapshot_isolation: bool,
     pub read_committed_snapshot: bool,
@@ -37,11 +38,16 @@ impl Catalog {
             tables: BTreeMap::new(),
             aliases: Vec::new(),
             security: Arc::default(),
+            compatibility_level: 160,
             read_only: false,
             snapshot_isolation: false,
             read_committed_snapshot: false,
             tracking_version: None,
         }
+    }
+
+    pub fn next_tracking_version(&self) -> i64 {
+        self.tracking_version.unwrap_or(0) + 1
     }
 
     pub fn same_name(&self, a: &str, b: &str) -> bool {

@@ -1,16 +1,13 @@
 //! A database: its committed state, its clock, its log, and its one writer at a time.
 
 use super::{catalog::Catalog, lock};
-use crate::cdc::{
-    Cdc, Lsn,
-    capture::Job,
-    log::{Log, Record},
-};
+use crate::cdc::{Cdc, capture::Job, log::Log};
 use crate::error::{Result, fail};
 use crate::types::{
     Collation, temporal,
     zone::{UTC, Zone},
 };
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -24,6 +21,24 @@ pub struct Settings {
     pub shared_seqvals: Option<bool>,
     pub dummy_interval: Duration,
     pub row_delay: Duration,
+    pub secondary: Secondary,
+    /// The table whose CHANGETABLE makes its readers wait, and whether one has come.
+    pub held_table: Option<i32>,
+    pub holds_a_read: bool,
+}
+
+/// Which connections find the database to be a readable secondary.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secondary {
+    Never,
+    ForReadIntent,
+    Always,
+}
+
+pub struct Rowversions {
+    pub last: u64,
+    /// The first of each open transaction.
+    pub active: BTreeSet<u64>,
 }
 
 pub struct Database {
@@ -36,14 +51,14 @@ pub struct Database {
     pub job: Mutex<Job>,
     pub log: Mutex<Log>,
     pub cdc: Mutex<Arc<Cdc>>,
+    pub rowversions: Mutex<Rowversions>,
+    /// Every restore starts another.
+    pub recovery_fork: Mutex<u128>,
     catalog: Mutex<Arc<Catalog>>,
     writing: Mutex<bool>,
     writer_left: Condvar,
     objects_created: AtomicU64,
     key_updates: AtomicU64,
-    last_rowversion: AtomicU64,
-    /// The lowest rowversion of the open transaction, or `u64::MAX`.
-    active_rowversion: AtomicU64,
 }
 
 pub struct Backup {
@@ -62,6 +77,9 @@ impl Database {
             shared_seqvals: None,
             dummy_interval: Duration::from_secs(300),
             row_delay: Duration::ZERO,
+            secondary: Secondary::Never,
+            held_table: None,
+            holds_a_read: false,
         };
         Self {
             id,
@@ -76,8 +94,8 @@ impl Database {
             writer_left: Condvar::new(),
             objects_created: 0.into(),
             key_updates: 0.into(),
-            last_rowversion: 2000.into(),
-            active_rowversion: u64::MAX.into(),
+            rowversions: Rowversions { last: 2000, active: BTreeSet::new() }.into(),
+            recovery_fork: fastrand::u128(..).into(),
         }
     }
 
@@ -111,15 +129,19 @@ impl Database {
     }
 
     pub fn last_rowversion(&self) -> u64 {
-        self.last_rowversion.load(SeqCst)
+        lock(&self.rowversions).last
     }
 
     pub fn min_active_rowversion(&self) -> u64 {
-        (self.last_rowversion() + 1).min(self.active_rowversion.load(SeqCst))
+        let rowversions = lock(&self.rowversions);
+        rowversions.active.first().copied().unwrap_or(rowversions.last + 1)
     }
 
-    /// Waits to be the writer. `keep_waiting` is asked every few milliseconds.
-    pub fn begin(self: &Arc<Self>, mut keep_waiting: impl FnMut() -> Result<()>) -> Result<Transaction> {
+    pub fn refuse_write(&self) -> Result<()> {
+        fail!(3906, "Failed to update database \"{}\" because the database is read-only.", self.name)
+    }
+
+    pub(super) fn become_writer(&self, mut keep_waiting: impl FnMut() -> Result<()>) -> Result<()> {
         let mut writing = lock(&self.writing);
         while *writing {
             keep_waiting()?;
@@ -130,16 +152,16 @@ impl Database {
                 .0;
         }
         *writing = true;
-        let catalog = self.catalog();
-        Ok(Transaction {
-            database: self.clone(),
-            version: catalog.tracking_version.unwrap_or(0) + 1,
-            catalog,
-            records: Vec::new(),
-            began: self.now(),
-            commands: 0,
-            prunes_instances: false,
-        })
+        Ok(())
+    }
+
+    pub(super) fn release_writer(&self) {
+        *lock(&self.writing) = false;
+        self.writer_left.notify_one();
+    }
+
+    pub(super) fn set_catalog(&self, catalog: Arc<Catalog>) {
+        *lock(&self.catalog) = catalog;
     }
 
     pub fn backup(&self) -> Backup {
@@ -162,75 +184,12 @@ impl Database {
             if !keep_cdc && backup.cdc.enabled() {
                 catalog.schemas.retain(|_, name| name != "cdc");
             }
-            *lock(&self.catalog) = catalog.into();
+            self.set_catalog(catalog.into());
             *lock(&self.cdc) = if keep_cdc { backup.cdc.detached().into() } else { Arc::default() };
             self.objects_created.store(backup.counters[0], SeqCst);
-            self.last_rowversion.store(backup.counters[1], SeqCst);
+            lock(&self.rowversions).last = backup.counters[1];
+            *lock(&self.recovery_fork) = fastrand::u128(..);
         }
         self.wake_capture();
-    }
-}
-
-/// The writer's private copy of the catalog. Dropping it rolls back.
-pub struct Transaction {
-    pub database: Arc<Database>,
-    pub catalog: Arc<Catalog>,
-    pub records: Vec<Record>,
-    /// The Change Tracking version that it draws if it changes a tracked row.
-    pub version: i64,
-    /// Whether capture instances may have lost their table when it ends.
-    pub prunes_instances: bool,
-    began: i64,
-    commands: u32,
-}
-
-impl Transaction {
-    pub fn catalog_mut(&mut self) -> &mut Catalog {
-        Arc::make_mut(&mut self.catalog)
-    }
-
-    pub fn next_lsn(&self) -> Lsn {
-        lock(&self.database.log).next_lsn()
-    }
-
-    pub fn next_command(&mut self) -> u32 {
-        self.commands += 1;
-        self.commands
-    }
-
-    pub fn next_rowversion(&self) -> u64 {
-        let next = self.database.last_rowversion() + 1;
-        self.database.active_rowversion.fetch_min(next, SeqCst);
-        self.database.last_rowversion.store(next, SeqCst);
-        next
-    }
-
-    pub fn check_writable(&self) -> Result<()> {
-        if self.catalog.read_only {
-            fail!(3906, "Failed to update database \"{}\" because the database is read-only.", self.database.name);
-        }
-        Ok(())
-    }
-
-    pub fn commit(mut self) {
-        let mut log = lock(&self.database.log);
-        *lock(&self.database.catalog) = self.catalog.clone();
-        if !self.records.is_empty() {
-            log.append(std::mem::take(&mut self.records), self.began, self.database.now());
-        }
-    }
-}
-
-impl Drop for Transaction {
-    fn drop(&mut self) {
-        if self.prunes_instances {
-            let catalog = self.database.catalog();
-            self.database
-                .edit_cdc(|cdc, _| cdc.instances.retain(|instance| catalog.tables.contains_key(&instance.source_id)));
-        }
-        self.database.active_rowversion.store(u64::MAX, SeqCst);
-        *lock(&self.database.writing) = false;
-        self.database.writer_left.notify_one();
-        self.database.wake_capture();
     }
 }

@@ -2,10 +2,12 @@
 
 pub mod catalog;
 pub mod database;
+pub mod redo;
 pub mod security;
 pub mod server;
 pub mod table;
 pub mod tracking;
+pub mod transaction;
 pub mod tree;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -17,6 +17,7 @@ pub const VERSION: [u16; 3] = [16, 0, 4135];
 pub struct Connection {
     pub login: String,
     pub application: String,
+    pub read_intent: bool,
     pub database_id: i32,
     pub socket: TcpStream,
 }

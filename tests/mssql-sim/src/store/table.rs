@@ -231,10 +231,15 @@ impl Table {
         Ok(())
     }
 
+    /// The row in the place where these values belong.
+    pub fn find(&self, values: &[Value]) -> Option<Row> {
+        let key = self.indexes[0].key(values);
+        self.rows().find(|entry| entry.key.bytes().cmp(key.bytes())).map(|entry| entry.row)
+    }
+
     /// Removes the row that has these values, and returns it.
     pub fn remove(&mut self, values: &[Value]) -> Row {
-        let key = self.indexes[0].key(values);
-        let row = self.rows().find(|entry| entry.key.bytes().cmp(key.bytes())).expect("the row was just read").row;
+        let row = self.find(values).expect("the row was just read");
         for index in self.indexes.iter_mut().filter(|index| index.has_entries()) {
             index.entries.remove(&Entry { key: index.key(values), row: row.clone() });
         }

@@ -46,6 +46,7 @@ impl Tracking {
     }
 
     /// One event for each key, in no order. A version that is too old is no error.
+    /// A key that was respelled keeps its oldest spelling, which is the less helpful of the two.
     pub fn net_since(&self, version: i64) -> Result<Vec<Event>> {
         let mut net = HashMap::<Vec<u8>, (bool, Event)>::new();
         let later = Span { before: &|event: &Event| event.version <= version, after: &|_| false, backward: false };
@@ -59,11 +60,8 @@ impl Tracking {
             } else {
                 "U"
             };
-            *last = Event {
-                operation,
-                creation_version: event.creation_version.or(last.creation_version),
-                ..event.clone()
-            };
+            (last.version, last.operation) = (event.version, operation);
+            last.creation_version = event.creation_version.or(last.creation_version);
             Ok(true)
         })?;
         Ok(net.into_values().map(|(_, event)| event).collect())

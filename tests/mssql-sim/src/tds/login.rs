@@ -10,6 +10,7 @@ use crate::types::LONG_TEXT;
 use std::{io, sync::Arc};
 
 const LOGIN7: u8 = 16;
+const READ_ONLY_INTENT: usize = 0x20;
 const ENCRYPT_LOGIN_ONLY: u8 = 0;
 const ENCRYPT_ALL: u8 = 1;
 const ENCRYPT_NOTHING: u8 = 2;
@@ -20,6 +21,7 @@ pub struct Login {
     password: String,
     database: String,
     packet_size: usize,
+    read_intent: bool,
 }
 
 pub fn handshake(mut transport: Transport, tls: &native_tls::TlsAcceptor) -> io::Result<(Transport, Login)> {
@@ -69,6 +71,7 @@ impl Login {
             application: text(field(48)?),
             database: text(field(68)?),
             packet_size,
+            read_intent: from(26).number(1)? & READ_ONLY_INTENT != 0,
         })
     }
 
@@ -79,7 +82,13 @@ impl Login {
         let name = if self.database.is_empty() { "master" } else { &self.database };
         let mut session = None;
         if lock(&server.passwords).get(&login) == Some(&self.password) {
-            let connection = Connection { login, application: self.application.clone(), database_id: 0, socket };
+            let connection = Connection {
+                login,
+                application: self.application.clone(),
+                read_intent: self.read_intent,
+                database_id: 0,
+                socket,
+            };
             session = Session::open(server, connection, name, &mut response).ok();
             if session.is_none() {
                 response.message(&error(

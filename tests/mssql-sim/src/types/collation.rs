@@ -4,7 +4,7 @@ use crate::error::{Result, fail};
 use encoding_rs::Encoding;
 
 /// Name, locale id, code page, and for SQL collations the sort ids of CI_AS and CS_AS.
-const FAMILIES: [(&str, u32, u16, [u8; 2]); 18] = [
+const FAMILIES: [(&str, u32, u16, [u8; 2]); 19] = [
     ("SQL_Latin1_General_CP1", 0x409, 1252, [52, 51]),
     ("SQL_Latin1_General_CP1250", 0x409, 1250, [82, 81]),
     ("SQL_Latin1_General_CP1251", 0x409, 1251, [106, 105]),
@@ -21,9 +21,12 @@ const FAMILIES: [(&str, u32, u16, [u8; 2]); 18] = [
     ("French", 0x40C, 1252, [0; 2]),
     ("Polish", 0x415, 1250, [0; 2]),
     ("Greek", 0x408, 1253, [0; 2]),
+    ("Turkish", TURKISH, 1254, [0; 2]),
     ("Hebrew", 0x40D, 1255, [0; 2]),
     ("Arabic", 0x401, 1256, [0; 2]),
 ];
+
+const TURKISH: u32 = 0x41F;
 
 const IGNORE_CASE: u8 = 1;
 const IGNORE_ACCENT: u8 = 2;
@@ -93,6 +96,9 @@ impl Collation {
     pub fn is_binary(self) -> bool {
         self.has(BINARY | BINARY2)
     }
+    pub fn ignores_case(self) -> bool {
+        self.has(IGNORE_CASE)
+    }
     pub fn is_utf8(self) -> bool {
         self.has(UTF8)
     }
@@ -131,6 +137,7 @@ impl Collation {
             1250 => encoding_rs::WINDOWS_1250,
             1251 => encoding_rs::WINDOWS_1251,
             1253 => encoding_rs::WINDOWS_1253,
+            1254 => encoding_rs::WINDOWS_1254,
             1255 => encoding_rs::WINDOWS_1255,
             1256 => encoding_rs::WINDOWS_1256,
             65001 => encoding_rs::UTF_8,
@@ -185,11 +192,38 @@ impl Collation {
 
     /// Identifiers follow the database's collation.
     pub fn same_name(self, a: &str, b: &str) -> bool {
-        let (a, b) = (a.trim_end_matches(' '), b.trim_end_matches(' '));
-        match self.has(IGNORE_CASE) {
-            true if a.is_ascii() || b.is_ascii() => a.eq_ignore_ascii_case(b),
-            true => a.to_lowercase() == b.to_lowercase(),
-            false => a == b,
+        self.folded(a).eq(self.folded(b))
+    }
+
+    /// The spelling that all equal names share.
+    pub fn fold(self, name: &str) -> String {
+        self.folded(name).collect()
+    }
+
+    fn folded(self, name: &str) -> impl Iterator<Item = char> {
+        name.trim_end_matches(' ')
+            .chars()
+            .map(move |letter| if self.ignores_case() { self.lower(letter) } else { letter })
+    }
+
+    /// In Turkish, the dotted and the dotless i are two letters, each with its own capital.
+    fn is_turkish(self) -> bool {
+        FAMILIES[usize::from(self.family)].1 == TURKISH
+    }
+
+    pub fn lower(self, letter: char) -> char {
+        match letter {
+            'I' if self.is_turkish() => 'ı',
+            'İ' if self.is_turkish() => 'i',
+            _ if letter.is_ascii() => letter.to_ascii_lowercase(),
+            _ => only(letter.to_lowercase()).unwrap_or(letter),
+        }
+    }
+
+    pub fn upper(self, letter: char) -> char {
+        match letter {
+            'i' if self.is_turkish() => 'İ',
+            _ => only(letter.to_uppercase()).unwrap_or(letter),
         }
     }
 
@@ -198,7 +232,7 @@ impl Collation {
         let Some(letter) = char::from_u32(unit.into()).filter(|_| !self.is_binary()) else {
             return (3 << 16 | u32::from(unit), 0, 0);
         };
-        let lower = letter.to_lowercase().next().unwrap_or(letter);
+        let lower = self.lower(letter);
         let accent = if lower.is_ascii() { None } else { ACCENTED.chars().position(|other| other == lower) };
         let base = accent.and_then(|at| UNACCENTED.chars().nth(at)).unwrap_or(lower);
         let class = if base.is_alphabetic() { 3 } else { 1 + u32::from(base.is_numeric()) };
@@ -211,4 +245,9 @@ impl Collation {
     pub fn sorts_by_word(self, unicode: bool) -> bool {
         unicode || self.sort_id() == 0
     }
+}
+
+/// A change of case never changes the number of letters.
+fn only(mut letters: impl ExactSizeIterator<Item = char>) -> Option<char> {
+    if letters.len() == 1 { letters.next() } else { None }
 }

@@ -1,0 +1,129 @@
+//! One session's uncommitted changes to one database.
+
+use super::redo::{self, Edit};
+use super::{catalog::Catalog, database::Database, lock, table::Table};
+use crate::cdc::{Lsn, log::Record};
+use crate::error::Result;
+use std::{cell::OnceCell, sync::Arc};
+
+/// The writer's private copy of the catalog. Dropping it rolls back.
+pub struct Transaction {
+    pub database: Arc<Database>,
+    pub catalog: Arc<Catalog>,
+    pub records: Vec<Record>,
+    /// All that it has done, for as long as that is only changes to rows that Change Tracking does not follow.
+    pub edits: Option<Vec<Edit>>,
+    /// The Change Tracking version that it draws if it changes a tracked row.
+    pub version: i64,
+    /// Whether capture instances may have lost their table when it ends.
+    pub prunes_instances: bool,
+    /// While it lets other writers in: the committed catalog that it left them.
+    left: Option<Arc<Catalog>>,
+    first_rowversion: OnceCell<u64>,
+    began: i64,
+    commands: u32,
+}
+
+impl Transaction {
+    /// Waits to be the writer. `keep_waiting` is asked every few milliseconds.
+    pub fn begin(database: &Arc<Database>, keep_waiting: impl FnMut() -> Result<()>) -> Result<Self> {
+        database.become_writer(keep_waiting)?;
+        let catalog = database.catalog();
+        Ok(Self {
+            database: database.clone(),
+            version: catalog.next_tracking_version(),
+            catalog,
+            records: Vec::new(),
+            edits: Some(Vec::new()),
+            prunes_instances: false,
+            left: None,
+            first_rowversion: OnceCell::new(),
+            began: database.now(),
+            commands: 0,
+        })
+    }
+
+    /// Lets other writers in between two statements, if its work can be repeated after theirs.
+    pub fn step_aside(&mut self) {
+        let Some(edits) = self.edits.as_ref().filter(|_| self.records.is_empty()) else { return };
+        let mut committed = self.database.catalog();
+        redo::spend_counters(edits, &self.catalog, Arc::make_mut(&mut committed));
+        self.database.set_catalog(committed.clone());
+        self.left = Some(committed);
+        self.database.release_writer();
+    }
+
+    /// Undoes `step_aside`.
+    pub fn resume(&mut self, keep_waiting: impl FnMut() -> Result<()>) -> Result<()> {
+        let Some(left) = self.left.clone() else { return Ok(()) };
+        self.database.become_writer(keep_waiting)?;
+        self.left = None;
+        let newest = self.database.catalog();
+        if Arc::ptr_eq(&left, &newest) {
+            return Ok(());
+        }
+        (self.version, self.catalog) = (newest.next_tracking_version(), newest);
+        redo::replay(self.edits.as_deref().unwrap_or_default(), Arc::make_mut(&mut self.catalog), &self.database.cdc())
+    }
+
+    /// For any change that `edits` cannot express.
+    pub fn catalog_mut(&mut self) -> &mut Catalog {
+        self.edits = None;
+        Arc::make_mut(&mut self.catalog)
+    }
+
+    /// For a table whose changes are in `edits`.
+    pub fn put_rows(&mut self, table: Table) {
+        Arc::make_mut(&mut self.catalog).put(table);
+    }
+
+    pub fn next_lsn(&self) -> Lsn {
+        lock(&self.database.log).next_lsn()
+    }
+
+    pub fn next_command(&mut self) -> u32 {
+        self.commands += 1;
+        self.commands
+    }
+
+    pub fn next_rowversion(&self) -> u64 {
+        let mut rowversions = lock(&self.database.rowversions);
+        rowversions.last += 1;
+        let next = rowversions.last;
+        rowversions.active.insert(*self.first_rowversion.get_or_init(|| next));
+        next
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.catalog.read_only {
+            return self.database.refuse_write();
+        }
+        Ok(())
+    }
+
+    /// It must be the writer.
+    pub fn commit(mut self) {
+        let mut log = lock(&self.database.log);
+        self.database.set_catalog(self.catalog.clone());
+        if !self.records.is_empty() {
+            log.append(std::mem::take(&mut self.records), self.began, self.database.now());
+        }
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        if self.prunes_instances {
+            let catalog = self.database.catalog();
+            self.database
+                .edit_cdc(|cdc, _| cdc.instances.retain(|instance| catalog.tables.contains_key(&instance.source_id)));
+        }
+        if let Some(first) = self.first_rowversion.get() {
+            lock(&self.database.rowversions).active.remove(first);
+        }
+        if self.left.is_none() {
+            self.database.release_writer();
+        }
+        self.database.wake_capture();
+    }
+}
