@@ -2,4 +2,17 @@
 
 #[allow(dead_code, unused_imports)]
 mod harness;
+
+mod bad_input;
+mod changes;
+mod clocks;
+mod damage;
+mod gaps;
+mod keys;
+mod limits;
+mod names;
 mod replication;
+mod snapshots;
+mod text;
+mod topics;
+mod types;

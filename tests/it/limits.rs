@@ -1,0 +1,70 @@
+//! Large events.
+
+use crate::harness::{Fixture, Query, wait_until};
+
+const MIB: usize = 1 << 20;
+
+fn create_files(f: &Fixture, table: &str) {
+    // SQL Server caps captured values at 64 KiB by default. mssql-sim has neither the cap nor the setting.
+    let _ = f.source.try_query("EXEC sp_configure 'max text repl size', -1; RECONFIGURE");
+    f.source.create(table, "id int PRIMARY KEY, body varbinary(max)");
+}
+
+/// A value of this size between two small rows.
+fn insert_file(f: &Fixture, table: &str, first_id: i32, bytes: usize) {
+    let body = format!("CAST(REPLICATE(CAST('0123456789abcdef' AS varchar(max)), {}) AS varbinary(max))", bytes / 16);
+    f.source.insert(table, (first_id..).zip(["0x01", &body, "0x02"]).map(|(id, body)| format!("{id}, {body}")));
+}
+
+#[test]
+fn an_event_of_16_mib_flows_with_the_default_settings() {
+    let f = Fixture::new();
+    create_files(&f, "dbo.files");
+    insert_file(&f, "dbo.files", 1, 2 * MIB);
+    f.run("source --once");
+    insert_file(&f, "dbo.files", 4, 16 * MIB);
+    f.run("run --once");
+    let lengths = f.target.rows("SELECT LENGTH(HEX_ENCODE(body)) FROM dbo.files ORDER BY id");
+    assert_eq!(lengths, [1, 2 * MIB, 1, 1, 16 * MIB, 1].map(|length| (length * 2).to_string()));
+}
+
+#[test]
+fn a_larger_event_stops_its_table_unread_and_names_the_key_the_column_and_the_size() {
+    let f = Fixture::with_items(&["dbo.item"]);
+    create_files(&f, "dbo.in_snapshot");
+    create_files(&f, "dbo.in_stream");
+    insert_file(&f, "dbo.in_snapshot", 1, 17 * MIB);
+    let mut service = f.start("source");
+    service.wait_for_log("dbo.in_stream: snapshot done");
+    insert_file(&f, "dbo.in_stream", 11, 130 * MIB);
+    for (id, bytes) in [(2, 17 * MIB), (12, 130 * MIB)] {
+        service.wait_for_log(&format!(
+            "id = {id} makes an event larger than the limit of 16 MiB: its column `body` holds {bytes} bytes"
+        ));
+    }
+    f.source.execute("DELETE item WHERE id = 1");
+    wait_until("the other table goes on", || f.events("dbo.item").len() == 3);
+    assert_eq!([f.briefs("dbo.in_snapshot"), f.briefs("dbo.in_stream")], [["r 1|01"], ["c 11|01"]]);
+    if cfg!(target_os = "linux") {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", service.id())).unwrap();
+        let peak_kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
+        assert!(peak_kib.parse::<usize>().unwrap() < 128 * 1024, "the source grew to {peak_kib} KiB");
+    }
+    service.stop();
+
+    f.file.set("tables = [{name = 'dbo.in_*', exclude_columns = ['body']}]");
+    f.run("source --once");
+    assert_eq!(f.briefs("dbo.in_stream")[1..], ["c 12", "c 13"]);
+}
+
+#[test]
+fn an_event_that_an_existing_topic_refuses_stops_its_table_alone() {
+    let f = Fixture::with_items(&["dbo.item"]);
+    f.source.create("dbo.files", "id int PRIMARY KEY, body varbinary(8000)");
+    f.kafka.create_topic(&f.topic("dbo.files"), 1, &[("max.message.bytes", "1000")]);
+    // Random, so that compression does not get it through.
+    let body: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(8000).collect();
+    f.source.insert("dbo.files", [format!("1, 0x{}", hex::encode(body))]);
+    f.fails("source --once", 1).says(&["dbo.files", "max.message.bytes"]);
+    assert_eq!(f.briefs("dbo.item"), ["r 1|a", "r 2|b"]);
+}
