@@ -28,7 +28,8 @@ pub fn stalled(context: &Context, activity: &JobActivity, head: Option<Anchor>, 
     (silence > limit && since.elapsed() > limit.min(ONE_SCAN)).then(|| {
         Error::process(format!(
             "the CDC capture job of {} has stopped or is stuck, so no new change reaches us. Check that SQL Server Agent runs, \
-             then have a DBA run: EXEC sys.sp_cdc_start_job; If the job is only slow, raise capture_timeout under [source]",
+             then have a DBA run: EXEC sys.sp_cdc_start_job; If its scans fail, sys.dm_cdc_errors says why: after an altered \
+             column, turn that table's CDC off and on. If the job is only slow, raise capture_timeout under [source]",
             context.database
         ))
     })

@@ -119,6 +119,7 @@ pub struct JobActivity {
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Scans {
+    /// When a scan last succeeded.
     pub last_ended: Option<i64>,
     /// When a scan last found nothing left to capture.
     pub last_empty: Option<i64>,
@@ -129,8 +130,8 @@ pub async fn job_activity(server: &Server) -> Result<JobActivity> {
     let sql = "SELECT GETDATE(); \
          IF (HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), N'DATABASE', N'VIEW DATABASE STATE') = 1 \
          AND CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(20)) = N'READ_WRITE') \
-         SELECT MAX(end_time), MAX(CASE WHEN tran_count = 0 AND error_count = 0 THEN end_time END) \
-         FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0";
+         SELECT MAX(end_time), MAX(CASE WHEN tran_count = 0 THEN end_time END) \
+         FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 AND error_count = 0";
     let rows = server.rows(sql).await?;
     let scans = rows.get(1).map(|row| Ok(Scans { last_ended: row.get(0)?, last_empty: row.get(1)? })).transpose()?;
     Ok(JobActivity { now: rows[0].get(0)?, scans })
