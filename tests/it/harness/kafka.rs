@@ -72,11 +72,12 @@ impl Event {
     }
 }
 
-/// A value without JSON's quotes.
+/// A value as the databases' results spell it.
 pub fn spell(value: &Json) -> String {
     match value {
         Json::Null => "NULL".to_owned(),
         Json::String(text) => text.clone(),
+        Json::Number(number) if number.is_f64() => format!("{:?}", number.as_f64().unwrap()),
         other => other.to_string(),
     }
 }
