@@ -14,6 +14,8 @@ SERVERS := $(if $(STACK_ENV),build tools,up)
 demo: $(SERVERS)
 	$(WITH_STACK) PYTHONPATH=tests/stack $(TOOLS)/python tests/demo/demo.py $(if $(DATA),--data "$(DATA)")
 
+# The tests mostly wait for servers, so more run at once than there are cores.
+test: export RUST_TEST_THREADS ?= 6
 test: $(SERVERS)
 	$(WITH_STACK) cargo test --workspace --profile $(PROFILE)
 	$(WITH_STACK) $(TOOLS)/pytest

@@ -73,10 +73,12 @@ fn a_refused_login_or_certificate_is_named_and_not_tried_again() {
     std::fs::write(f.directory.join("stranger.p8"), key.private_key_to_pem_pkcs8().unwrap()).unwrap();
     f.fails("sink -c stranger.toml", 1).says(&["cannot log in to Snowflake"]).never_says("trying again");
 
+    let with_system_roots = || f.start_with("source --once", |command| command.env_remove("SSL_CERT_FILE")).wait();
+    with_system_roots().exits(0);
     f.file.remove("source.ca_file");
-    f.fails("source", 1).says(&["certificate is not trusted", "ca_file"]).never_says("trying again");
+    with_system_roots().exits(1).says(&["certificate is not trusted", "ca_file"]).never_says("trying again");
     f.file.set("source.trust_server_certificate = true");
-    f.run("source --once");
+    with_system_roots().exits(0);
     assert_eq!(f.briefs("dbo.item"), ["r 1|a", "r 2|b"]);
 }
 

@@ -1,6 +1,6 @@
-//! Large events.
+//! Large events, and backlogs larger than memory.
 
-use crate::harness::{Fixture, Query, wait_until};
+use crate::harness::{Fixture, Process, Query, wait_for_count, wait_until};
 
 const MIB: usize = 1 << 20;
 
@@ -10,10 +10,20 @@ fn create_files(f: &Fixture, table: &str) {
     f.source.create(table, "id int PRIMARY KEY, body varbinary(max)");
 }
 
+fn body(bytes: usize) -> String {
+    format!("CAST(REPLICATE(CAST('0123456789abcdef' AS varchar(max)), {}) AS varbinary(max))", bytes / 16)
+}
+
+#[track_caller]
+fn assert_within_128_mib(process: &Process) {
+    if cfg!(target_os = "linux") {
+        assert!(process.peak_mib() < 128, "it grew to {} MiB", process.peak_mib());
+    }
+}
+
 /// A value of this size between two small rows.
 fn insert_file(f: &Fixture, table: &str, first_id: i32, bytes: usize) {
-    let body = format!("CAST(REPLICATE(CAST('0123456789abcdef' AS varchar(max)), {}) AS varbinary(max))", bytes / 16);
-    f.source.insert(table, (first_id..).zip(["0x01", &body, "0x02"]).map(|(id, body)| format!("{id}, {body}")));
+    f.source.insert(table, (first_id..).zip(["0x01", &body(bytes), "0x02"]).map(|(id, body)| format!("{id}, {body}")));
 }
 
 #[test]
@@ -45,11 +55,7 @@ fn a_larger_event_stops_its_table_unread_and_names_the_key_the_column_and_the_si
     f.source.execute("DELETE item WHERE id = 1");
     wait_until("the other table goes on", || f.events("dbo.item").len() == 3);
     assert_eq!([f.briefs("dbo.in_snapshot"), f.briefs("dbo.in_stream")], [["r 1|01"], ["c 11|01"]]);
-    if cfg!(target_os = "linux") {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", service.id())).unwrap();
-        let peak_kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
-        assert!(peak_kib.parse::<usize>().unwrap() < 128 * 1024, "the source grew to {peak_kib} KiB");
-    }
+    assert_within_128_mib(&service);
     service.stop();
 
     f.file.set("tables = [{name = 'dbo.in_*', exclude_columns = ['body']}]");
@@ -67,4 +73,26 @@ fn an_event_that_an_existing_topic_refuses_stops_its_table_alone() {
     f.source.insert("dbo.files", [format!("1, 0x{}", hex::encode(body))]);
     f.fails("source --once", 1).says(&["dbo.files", "max.message.bytes"]);
     assert_eq!(f.briefs("dbo.item"), ["r 1|a", "r 2|b"]);
+}
+
+#[test]
+fn a_transaction_and_a_backlog_larger_than_the_memory_bounds_pass_within_them() {
+    // 200 MiB of events, all for one row so that the target has little to do.
+    const UPDATES: usize = 3200;
+    let f = Fixture::new();
+    f.source.create("dbo.files", "id int PRIMARY KEY, n int, body varbinary(max)");
+    f.source.insert("dbo.files", [format!("1, 0, {}", body(MIB / 32))]);
+    f.file.set("[sink]\nmax_memory_mb = 128\nflush_interval = '1s'");
+    let url = f.listen();
+    let mut source = f.start("source");
+    source.wait_for_log("snapshot done");
+    f.source.execute(&format!("BEGIN TRAN; {} COMMIT", "UPDATE files SET n = n + 1;".repeat(UPDATES)));
+    wait_for_count(&url, "source", "dbo.files", 1 + UPDATES);
+    assert_within_128_mib(&source);
+    source.stop();
+
+    let sink = f.start("sink");
+    wait_for_count(&url, "sink", "dbo.files", 1 + UPDATES);
+    assert_within_128_mib(&sink);
+    f.assert_same("dbo.files");
 }

@@ -1,6 +1,6 @@
 //! The main job: a snapshot, then the stream, merged into the target.
 
-use crate::harness::{Fixture, Query, assert_holds, get, wait_until};
+use crate::harness::{Fixture, Query, assert_holds, get, wait_for_count, wait_until};
 
 const CHANGES: &str = "UPDATE item SET v = 'c' WHERE id = 1; DELETE item WHERE id = 2; INSERT item VALUES (3, NULL)";
 const EVENTS: [&str; 5] = ["r 1|a", "r 2|b", "u 1|c", "d 2|b", "c 3|NULL"];
@@ -64,12 +64,9 @@ fn a_running_pipeline_reports_its_health_and_its_counts() {
     let _service = f.start("run");
     f.wait_until_same("dbo.item");
     f.source.execute(CHANGES);
-    wait_until("both ends have counted five events", || {
-        let metrics = get(&format!("{url}/metrics")).unwrap().1;
-        ["source", "sink"]
-            .iter()
-            .all(|end| metrics.contains(&format!("tailrace_{end}_events_total{{table=\"dbo.item\"}} 5\n")))
-    });
+    for end in ["source", "sink"] {
+        wait_for_count(&url, end, "dbo.item", EVENTS.len());
+    }
     assert_eq!(f.target.rows(TARGET), MERGED);
     for path in ["healthz", "readyz"] {
         assert_eq!(get(&format!("{url}/{path}")).unwrap().0, 200, "{path}");

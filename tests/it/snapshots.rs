@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Fixture, Query, wait_until};
+use crate::harness::{Fixture, Query, assert_holds, wait_until};
 
 const ROWS: usize = 3000;
+const KEY: &str = "PRIMARY KEY";
 const LIVE_ROWS: &str = "SELECT COUNT(*) FROM dbo.big WHERE NOT _TR_DELETED";
 
-fn create_big(f: &Fixture, table: &str) {
-    f.source.create(table, "id int PRIMARY KEY, n int, filler char(400)");
+fn create_big(f: &Fixture, table: &str, key: &str) {
+    f.source.create(table, &format!("id int {key}, n int, filler char(400)"));
     f.source.insert(table, (0..ROWS).map(|id| format!("{id}, 0, ''")));
 }
 
@@ -20,7 +21,7 @@ fn throttle(f: &Fixture) {
 #[test]
 fn a_throttled_snapshot_holds_up_no_stream_and_resumes_where_it_was_killed() {
     let f = Fixture::with_items(&["dbo.item"]);
-    create_big(&f, "dbo.big");
+    create_big(&f, "dbo.big", KEY);
     throttle(&f);
     let slow = f.start("run -c slow.toml");
     wait_until("the snapshot is under way", || !f.events("dbo.big").is_empty());
@@ -31,16 +32,45 @@ fn a_throttled_snapshot_holds_up_no_stream_and_resumes_where_it_was_killed() {
     assert_eq!(f.announcements("dbo.big"), ["SNAPSHOT_START FIRST"]);
     drop(slow);
 
-    f.run("run --once").says(&["dbo.big: snapshot done, 2999 rows"]).never_says("\u{1b}");
+    f.run("run --once").says(&["dbo.big: snapshot done, 2999 rows"]);
     assert_eq!(f.announcements("dbo.big"), ["SNAPSHOT_START FIRST", "SNAPSHOT_END"]);
     assert_eq!(f.events("dbo.big").iter().filter(|event| event.op() == "r").count(), ROWS - 1);
     f.assert_same("dbo.big");
 }
 
 #[test]
+fn an_interrupted_snapshot_of_a_keyless_table_starts_again_and_doubles_no_row() {
+    let f = Fixture::new();
+    create_big(&f, "dbo.big", "");
+    throttle(&f);
+    let slow = f.start("run -c slow.toml");
+    wait_until("some rows are loaded", || {
+        f.target.try_query(LIVE_ROWS).is_ok_and(|(_, rows)| rows != [[Some("0".into())]])
+    });
+    slow.stop();
+    f.run("run --once");
+    assert_eq!(f.announcements("dbo.big"), ["SNAPSHOT_START FIRST", "SNAPSHOT_START INTERRUPTED", "SNAPSHOT_END"]);
+    f.assert_same("dbo.big");
+}
+
+#[test]
+fn progress_is_a_bar_on_a_terminal_and_log_lines_elsewhere() {
+    let f = Fixture::new();
+    create_big(&f, "dbo.big", KEY);
+    throttle(&f);
+    let mut logged = f.start("source -c slow.toml");
+    logged.wait_for_log(" left");
+    logged.stop().says(&["snapshot of dbo.big: ", " of about 3,000 rows, ", " rows/s, "]).never_says("\u{1b}");
+
+    let shown = f.start_on_terminal("source -c slow.toml");
+    wait_until("the bar is drawn", || shown.stdout().contains(" left"));
+    assert_holds(&shown.stdout(), &["snapshot of dbo.big", "░", "/3,000 rows, ", " rows/s, "]);
+}
+
+#[test]
 fn the_three_levers_set_how_many_tables_and_ranges_are_read_at_once() {
     let (f, tables) = (Fixture::new(), ["dbo.a", "dbo.b", "dbo.c"]);
-    tables.iter().for_each(|table| create_big(&f, table));
+    tables.iter().for_each(|table| create_big(&f, table, KEY));
     // So slow that the first round never ends, and the topics show which ranges it holds.
     f.file.set(
         "[source]\nmax_mb_per_second = 0.02\n\
@@ -62,7 +92,7 @@ fn the_three_levers_set_how_many_tables_and_ranges_are_read_at_once() {
 #[test]
 fn a_snapshot_under_a_busy_writer_ends_equal_to_the_source() {
     let f = Fixture::new();
-    create_big(&f, "dbo.big");
+    create_big(&f, "dbo.big", KEY);
     f.file.set("source.max_rows_per_query = 50");
     let mut reader = f.start("source --once");
     let mut rng = fastrand::Rng::with_seed(1);
@@ -82,7 +112,7 @@ fn a_snapshot_under_a_busy_writer_ends_equal_to_the_source() {
 #[test]
 fn a_reload_flags_no_live_row_and_sweeps_only_once_it_has_ended() {
     let f = Fixture::new();
-    create_big(&f, "dbo.big");
+    create_big(&f, "dbo.big", KEY);
     throttle(&f);
     f.run("run --once");
     f.source.execute("DELETE big WHERE id >= 2990");

@@ -16,6 +16,7 @@ use super::{
     waiting::{DEADLINE, poll},
 };
 
+const BINARY: &str = env!("CARGO_BIN_EXE_tailrace");
 const LOGS_SHOWN: usize = 8;
 const LINES_SHOWN: usize = 40;
 
@@ -100,7 +101,26 @@ impl Fixture {
 
     /// `adjust` can set variables, or add an argument that holds a space.
     pub fn start_with(&self, arguments: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Process {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tailrace"));
+        self.spawn(Command::new(BINARY), arguments, adjust)
+    }
+
+    /// Starts it on a pseudo-terminal, whose screen becomes the process's stdout.
+    pub fn start_on_terminal(&self, arguments: &str) -> Process {
+        let mut command = Command::new("python3");
+        command.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])", BINARY]);
+        self.spawn(command, arguments, |command| command.env("TERM", "xterm"))
+    }
+
+    fn spawn(
+        &self,
+        mut command: Command,
+        arguments: &str,
+        adjust: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Process {
+        if self.stack.registry_url.starts_with("http://") {
+            // Parsing the system's certificates for each connection would take half of the tests' processor time.
+            command.env("SSL_CERT_FILE", &self.stack.mssql_ca_file);
+        }
         command
             .args(arguments.split_whitespace())
             .current_dir(&self.directory)

@@ -2,7 +2,7 @@
 
 use std::{net::TcpListener, sync::LazyLock};
 
-use super::{block_on, waiting::DEADLINE};
+use super::{block_on, wait_until, waiting::DEADLINE};
 
 /// The status and the body, or `None` if nothing answers.
 pub fn get(url: &str) -> Option<(u16, String)> {
@@ -13,6 +13,13 @@ pub fn get(url: &str) -> Option<(u16, String)> {
         let reply = CLIENT.get(url).send().await.ok()?;
         Some((reply.status().as_u16(), reply.text().await.ok()?))
     })
+}
+
+/// Waits until the metrics at `url` show this many of a table's events at the `source` or the `sink`.
+#[track_caller]
+pub fn wait_for_count(url: &str, end: &str, table: &str, events: usize) {
+    let line = format!("tailrace_{end}_events_total{{table=\"{table}\"}} {events}");
+    wait_until(&line, || get(&format!("{url}/metrics")).is_some_and(|(_, text)| text.lines().any(|it| it == line)));
 }
 
 /// A loopback port on which nothing listens now.

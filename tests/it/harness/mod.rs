@@ -16,7 +16,7 @@ mod target;
 mod waiting;
 
 pub use fixture::{Access, Fixture};
-pub use http::{free_port, get};
+pub use http::{free_port, get, wait_for_count};
 pub use kafka::{Event, Kafka, Record, spell};
 pub use pipeline_file::PipelineFile;
 pub use process::{Finished, Process, assert_holds};

@@ -41,6 +41,13 @@ impl Process {
         read(&self.stderr)
     }
 
+    /// The most memory that it has held so far. Only Linux tells.
+    pub fn peak_mib(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
+        kib.parse::<usize>().unwrap() / 1024
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.status().is_none()
     }
