@@ -85,11 +85,15 @@ impl Cluster {
     }
 
     /// Sees only committed records, and never picks an offset by itself.
-    pub fn consumer(&self, group: &str, report_ends: bool) -> Result<BaseConsumer<Logger>> {
+    ///
+    /// A fetch is inflated whole before any queue limit applies, and LZ4 reaches 250 to 1, so it is
+    /// sized from `memory`. A record larger than a fetch still comes.
+    pub fn consumer(&self, group: &str, report_ends: bool, memory: usize) -> Result<BaseConsumer<Logger>> {
+        let fetch_bytes = (memory / 1000).min(8 << 20).to_string();
         let tuning = [
             ("fetch.wait.max.ms", "100"),
             ("fetch.queue.backoff.ms", "10"),
-            ("fetch.max.bytes", "2097152"),
+            ("fetch.max.bytes", &fetch_bytes),
             ("queued.max.messages.kbytes", "16384"),
             ("queued.min.messages", "50000"),
         ];
@@ -100,6 +104,8 @@ impl Cluster {
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", "error"),
             ("check.crcs", "true"),
+            // Only the floor of `fetch.max.bytes` here.
+            ("message.max.bytes", "1000"),
             ("enable.partition.eof", if report_ends { "true" } else { "false" }),
         ];
         self.client(&tuning, &fixed, self.logger.clone())

@@ -40,7 +40,7 @@ impl Reader {
     /// `None` if there is no such topic.
     pub async fn open(cluster: &Arc<Cluster>, topic: &str, from: Offset, until: Until) -> Result<Option<Reader>> {
         let Some(partitions) = cluster.partition_count(topic).await? else { return Ok(None) };
-        let consumer = cluster.consumer(&cluster.topics.reader_group(), true)?;
+        let consumer = cluster.consumer(&cluster.topics.reader_group(), true, 512 << 20)?;
         let failed = |error| cluster.failure(&format!("read {topic}"), &error);
         let starts = cluster.offsets(topic, partitions, from).await?;
         let ends = match until {

@@ -70,7 +70,7 @@ struct Layouts {
 
 impl Feed {
     pub fn start(cluster: &Arc<Cluster>, registry: &Arc<Registry>, config: &config::Sink) -> Result<Feed> {
-        let consumer = cluster.consumer(&cluster.topics.sink_group(&config.name), false)?;
+        let consumer = cluster.consumer(&cluster.topics.sink_group(&config.name), false, config.max_memory_bytes())?;
         // The rest is for growing buffers, the copies that staging makes, and the consumer's own queue.
         let budget = (config.max_memory_bytes() / 5).min(1 << 30);
         let (batch_bytes, buffered) = (budget / 3, Arc::<AtomicUsize>::default());

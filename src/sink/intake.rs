@@ -146,7 +146,11 @@ impl Intake {
         let place = || format!("{} partition {partition} offset {offset}", message.topic());
         let before = self.batch.size;
         match self.add(message.payload().unwrap_or_default(), layouts) {
-            Ok(Taken::NotYet) => return Ok(Taken::NotYet),
+            Ok(Taken::NotYet) => {
+                // Only transaction markers lie between, and the epoch may end after one.
+                self.offsets[partition] = offset;
+                return Ok(Taken::NotYet);
+            }
             Ok(Taken::Yes) => self.memory.grow(self.batch.size - before),
             Err(Refusal::Unavailable(error)) => return Err(error),
             Err(Refusal::Foreign(cause)) if self.allowance > 0 => {

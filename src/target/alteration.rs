@@ -7,7 +7,7 @@ use super::{
     statements::Sql,
 };
 use crate::model::{
-    Shape, TargetType,
+    Shape, TableName, TargetType,
     control::{Change, ControlEvent},
     shape::Difference,
 };
@@ -122,9 +122,7 @@ impl Alteration {
         let holds =
             |name: &String, target_type: &TargetType| actual.get(name).is_some_and(|column| column.holds(*target_type));
         let remaining = |step: &Step| match step {
-            Step::Add { name, target_type } if !holds(name, target_type) => {
-                vec![sql.add_column(target, name, *target_type)]
-            }
+            Step::Add { name, target_type } => make_fit(sql, target, name, *target_type, actual),
             Step::Widen { name, target_type } if !holds(name, target_type) => {
                 vec![sql.retype_column(target, name, *target_type)]
             }
@@ -151,19 +149,29 @@ impl Alteration {
     }
 }
 
+/// What gives the table a column `name` that holds `wanted`, whatever someone has put under that name.
+fn make_fit(sql: &Sql, target: &TableName, name: &str, wanted: TargetType, actual: &Actual) -> Vec<String> {
+    let add = sql.add_column(target, name, wanted);
+    match actual.get(name) {
+        None => vec![add],
+        Some(found) if found.holds(wanted) => Vec::new(),
+        Some(found) if wanted == TargetType::Varchar && found.is_short_varchar() => {
+            vec![sql.retype_column(target, name, wanted)]
+        }
+        Some(_) => vec![sql.rename_column(target, name, &format!("{name}_ALTERED")), add],
+    }
+}
+
 /// For each column that the table no longer has as we left it: the difference, and its cure.
 pub fn target_drift(state: &TableState, sql: &Sql, actual: &Actual) -> Vec<(String, Vec<String>)> {
     let loaded = state.loaded().map(|(_, column)| (column.name.as_str(), column.target_type));
     let drifted = |(name, expected): (&str, TargetType)| {
-        let add = sql.add_column(&state.target, name, expected);
-        match actual.get(name) {
-            None => Some((format!("- {name} {expected}"), vec![add])),
-            Some(found) if found.holds(expected) => None,
-            Some(found) => Some((
-                format!("~ {name} {expected} -> {}", found.declared),
-                vec![sql.rename_column(&state.target, name, &format!("{name}_ALTERED")), add],
-            )),
-        }
+        let difference = match actual.get(name) {
+            None => format!("- {name} {expected}"),
+            Some(found) if found.holds(expected) => return None,
+            Some(found) => format!("~ {name} {expected} -> {}", found.declared),
+        };
+        Some((difference, make_fit(sql, &state.target, name, expected, actual)))
     };
     let mut drift: Vec<_> = loaded.chain(state.own_columns()).filter_map(drifted).collect();
 

@@ -85,6 +85,11 @@ impl ActualColumn {
         Self { declared: declared.to_owned(), target_type, nullable: true, has_default: false }
     }
 
+    /// One with a collation does not count, since that cannot be altered away.
+    pub fn is_short_varchar(&self) -> bool {
+        self.declared.starts_with("VARCHAR(") && self.declared.ends_with(')')
+    }
+
     pub fn holds(&self, other: TargetType) -> bool {
         self.target_type.is_some_and(|own| own.holds(other))
     }
