@@ -275,6 +275,8 @@ fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
     {
         settings.set(key, value);
     }
+    // Only the subjects that `debug` names are logged at this level.
+    settings.set_log_level(RDKafkaLogLevel::Debug);
     settings.create_with_context(context).map_err(|error| {
         Error::usage(match error {
             // The error's own text would add the value, which may be a secret.

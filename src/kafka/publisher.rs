@@ -2,7 +2,8 @@
 //!
 //! A delayed commit or abort can end a producer's *later* transaction, since librdkafka does not
 //! yet take a new epoch for each one. Two rules make that harmless: a checkpoint is sent only
-//! after every event before it is acknowledged, and no producer outlives its first failure.
+//! after every event before it is acknowledged, and no producer outlives its first failure or
+//! doubt.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -96,10 +97,19 @@ struct Stream {
     in_flight: usize,
 }
 
+/// What became of the requests for one commit. The client sends another by itself when one goes
+/// unanswered, and says so only in its debug log.
+#[derive(Default)]
+struct CommitRequests {
+    answered: bool,
+    unanswered: bool,
+}
+
 #[derive(Default)]
 struct Acknowledged {
     streams: Vec<Stream>,
     failure: Option<(usize, KafkaError)>,
+    commit: CommitRequests,
 }
 
 struct Deliveries {
@@ -115,7 +125,13 @@ impl Deliveries {
 
 impl ClientContext for Deliveries {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.logger.log(level, facility, message);
+        match message.split_once("EndTxn returned ") {
+            // The names of the client's own errors, as against the broker's, start with `_`.
+            Some((_, outcome)) if outcome.starts_with('_') => self.acknowledged().commit.unanswered = true,
+            Some(_) => self.acknowledged().commit.answered = true,
+            None if !matches!(level, RDKafkaLogLevel::Debug) => self.logger.log(level, facility, message),
+            None => {}
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -167,8 +183,11 @@ impl Transactions {
             ("transaction.timeout.ms", "60000"),
         ];
         let deliveries = Deliveries { logger: cluster.logger.clone(), acknowledged: Mutex::default() };
-        let producer =
-            cluster.client(&tuning, &[("transactional.id", &id), ("message.max.bytes", &size)], deliveries)?;
+        let producer = cluster.client(
+            &tuning,
+            &[("transactional.id", &id), ("message.max.bytes", &size), ("debug", "eos")],
+            deliveries,
+        )?;
         let (transactions, owner) =
             (Transactions { cluster: cluster.clone(), producer, tags: HashMap::new() }, owner.to_owned());
         blocking(move || {
@@ -360,7 +379,15 @@ impl Transactions {
 
     fn commit(&self) -> Result<(), Failure> {
         self.await_acknowledgements()?;
-        self.check("commit", self.producer.commit_transaction(CALL_TIMEOUT))
+        self.check("commit", self.producer.commit_transaction(CALL_TIMEOUT))?;
+        self.await_acknowledgements()?;
+        match std::mem::take(&mut self.producer.context().acknowledged().commit) {
+            CommitRequests { answered: true, unanswered: false } => Ok(()),
+            _ => Err(Error::retry(
+                "a Kafka commit had to be sent twice, and the first copy could still end a later transaction",
+            )
+            .into()),
+        }
     }
 
     fn check(&self, doing: &str, result: Result<(), KafkaError>) -> Result<(), Failure> {
