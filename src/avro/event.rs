@@ -58,6 +58,10 @@ impl Image {
         Ok(())
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     /// The index and the size of the largest field.
     pub fn largest(&self) -> (usize, usize) {
         self.spans.iter().map(Range::len).enumerate().max_by_key(|(_, size)| *size).unwrap_or_default()
@@ -76,6 +80,7 @@ pub struct Stamp<'a> {
     pub seq: i64,
     pub committed_ms: i64,
     pub commit_lsn: Option<&'a str>,
+    pub change_version: Option<i64>,
     pub published_ms: i64,
 }
 
@@ -132,7 +137,8 @@ impl Writer {
         if let Some(lsn) = stamp.commit_lsn {
             write_bytes(lsn.as_bytes(), out);
         }
-        write_long(0, out); // change_version is null
+        write_long(stamp.change_version.is_some().into(), out);
+        stamp.change_version.into_iter().for_each(|version| write_long(version, out));
         write_bytes(op.letter().as_bytes(), out);
         write_long(stamp.published_ms, out);
         out.push((op == Op::Delete).into());
@@ -149,7 +155,6 @@ pub struct Event<'a> {
     pub table: &'a str,
     pub stream: i64,
     pub stamp: Stamp<'a>,
-    pub change_version: Option<i64>,
 }
 
 impl<'a> Event<'a> {
@@ -168,11 +173,11 @@ impl<'a> Event<'a> {
             (b"d", Some(_), None) => Op::Delete,
             _ => return Err(Malformed("its op does not fit its rows")),
         };
-        let stamp = Stamp { epoch, seq, committed_ms, commit_lsn, published_ms: reader.long()? };
+        let stamp = Stamp { epoch, seq, committed_ms, commit_lsn, change_version, published_ms: reader.long()? };
         if reader.boolean()? != (op == Op::Delete) || !reader.0.is_empty() {
             return Err(Malformed("it does not end as its schema says"));
         }
-        Ok(Event { op, before, after, database, schema, table, stream, stamp, change_version })
+        Ok(Event { op, before, after, database, schema, table, stream, stamp })
     }
 
     /// The row as it is now, or as it was when deleted.
@@ -199,13 +204,20 @@ mod tests {
 
     #[test]
     fn an_event_reads_back_whole_and_damage_never_panics() {
-        let column = |id, sql_type| Column { id, name: format!("c{id}"), sql_type, nullable: true, captured: true };
+        let column = |id, sql_type| Column::new(id, format!("c{id}"), sql_type, true);
         let columns = vec![column(1, SqlType::Int), column(2, SqlType::NText), column(3, SqlType::DateTime)];
         let layout = Layout::new(&Shape { object_id: 1, columns, key: vec![1] }, TimePrecision::Exact);
         let row = [Value::Int(-7), Value::Null, Value::Timestamp { ticks: 30_000, digits: 6 }];
         let mut image = Image::default();
         layout.fields.iter().zip(row).for_each(|(field, value)| image.push(field, value).unwrap());
-        let stamp = Stamp { epoch: 2, seq: 9, committed_ms: 5, commit_lsn: Some("a:b"), published_ms: 6 };
+        let stamp = Stamp {
+            epoch: 2,
+            seq: 9,
+            committed_ms: 5,
+            commit_lsn: Some("a:b"),
+            change_version: Some(3),
+            published_ms: 6,
+        };
         let mut message = Vec::new();
         Writer::new(layout.clone(), Some(1), 2, "db", &TableName::new("s", "t"), 77).write_value(
             Op::Update,

@@ -37,7 +37,7 @@ impl Layout {
         let mut field = |column: &Column| {
             let mut avro_name = avro_name(&column.name);
             while avro_name != column.name && !taken.insert(avro_name.clone()) {
-                avro_name = format!("{avro_name}_{}", column.id);
+                avro_name = format!("{avro_name}_{}", column.source_id());
             }
             // Cut to microseconds, two keys could become one.
             let in_key = shape.key.contains(&column.id);
@@ -177,13 +177,9 @@ mod tests {
                 .collect();
             names.sort();
             names.dedup();
-            let columns = (1..).zip(names).map(|(id, name)| Column {
-                id,
-                name,
-                sql_type: rng.choice(types).unwrap().parse().unwrap(),
-                nullable: true,
-                captured: true,
-            });
+            let columns = (1..)
+                .zip(names)
+                .map(|(id, name)| Column::new(id, name, rng.choice(types).unwrap().parse().unwrap(), true));
             let shape = Shape { object_id: 1, columns: columns.collect(), key: vec![2, 1] };
             let layout = Layout::new(&shape, rng.choice([TimePrecision::Exact, TimePrecision::Micros]).unwrap());
             let schema = layout.value_schema("my-shop.1db.dbo.t");

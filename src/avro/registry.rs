@@ -6,7 +6,7 @@ use std::{
 };
 
 use schema_registry_converter::{
-    async_impl::schema_registry::{SrSettings, get_schema_by_id, perform_sr_call},
+    async_impl::schema_registry::{SrSettings, get_all_subjects, get_schema_by_id, perform_sr_call},
     error::SRCError,
     schema_registry_common::SrCall,
 };
@@ -79,6 +79,10 @@ impl Registry {
             _ => self.failure(&error),
         })?;
         Ok(cache().entry(id).or_insert(found.schema.into()).clone())
+    }
+
+    pub async fn reach(&self) -> Result<()> {
+        get_all_subjects(&self.settings).await.map(drop).map_err(|error| self.failure(&error))
     }
 
     pub async fn layout(&self, id: u32) -> Result<Layout> {

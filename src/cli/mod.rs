@@ -39,6 +39,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List everything that would stop the pipeline, and change nothing
+    Check,
     /// Read SQL Server and publish its changes to Kafka
     Source(Service),
     /// Load the topics into Snowflake
@@ -126,8 +128,8 @@ pub async fn main() -> u8 {
 
 async fn execute(cli: Cli) -> Result<Option<String>> {
     let needs = Needs {
-        source: matches!(cli.command, Command::Source(_) | Command::Run(_)),
-        sink: matches!(cli.command, Command::Sink(_) | Command::Run(_) | Command::Ddl(_)),
+        source: matches!(cli.command, Command::Check | Command::Source(_) | Command::Run(_)),
+        sink: matches!(cli.command, Command::Check | Command::Sink(_) | Command::Run(_) | Command::Ddl(_)),
     };
     let pipeline = Arc::new(config::load(&cli.config, needs)?);
     Ok(Some(match cli.command {
@@ -137,6 +139,11 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
         Command::Tail { table, from, once } => {
             let from = if matches!(from, From::Beginning) { Offset::Beginning } else { Offset::End };
             return ops::tail::tail(&pipeline, &table, from, once, on_signal()?, io::stdout()).await.map(|()| None);
+        }
+        Command::Check => {
+            let report = ops::check::check(&pipeline).await?;
+            let _ = writeln!(io::stdout(), "{}", report.lines.join("\n"));
+            return report.verdict().map(|()| None);
         }
         Command::Status { json } => {
             let services = ops::status::read(&Cluster::new(&pipeline)?).await?;

@@ -76,7 +76,14 @@ impl File<'_> {
             return Err(self
                 .mistake(None, "no table is named. Add [[tables]] with a name such as \"dbo.Orders\" or \"Sales.*\""));
         }
-        Ok(pipeline)
+        let has_hash_key = pipeline
+            .source
+            .as_ref()
+            .is_none_or(|source| source.hash_key.as_ref().is_some_and(|key| !key.expose().is_empty()));
+        match pipeline.tables.mistake(has_hash_key) {
+            Some(problem) => Err(self.mistake(None, &problem)),
+            None => Ok(pipeline),
+        }
     }
 
     /// Paths are relative to the pipeline file, so it works from any directory.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 pub use load::{Needs, load};
 pub use scalars::Secret;
-pub use tables::{Deletes, InvalidText, OnGap, Start, TableOptions, Tables, TargetTemplate, Write};
+pub use tables::{Deletes, InvalidText, OnGap, Overlap, Start, TableOptions, Tables, TargetTemplate, Write};
 
 use crate::model::{
     Error, Result,
@@ -61,6 +61,9 @@ pub struct Source {
     pub query_timeout: Duration,
     #[serde(default = "millis::<60_000>", deserialize_with = "scalars::duration")]
     pub capture_timeout: Duration,
+    #[serde(default)]
+    pub read_only: bool,
+    pub hash_key: Option<Secret>,
     pub time_zone: Option<String>,
     #[serde(default)]
     pub time_precision: TimePrecision,

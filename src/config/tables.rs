@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::scalars;
-use crate::model::{Lsn, Pattern, TableName};
+use crate::model::{Lsn, Pattern, TableName, cursor::Mode};
 
 #[derive(Debug, Default, Deserialize)]
 pub struct Tables(Vec<Entry>);
@@ -14,8 +14,18 @@ pub struct Tables(Vec<Entry>);
 #[serde(deny_unknown_fields)]
 struct Entry {
     name: Pattern,
-    #[serde(rename = "mode")]
-    _mode: Option<Mode>,
+    mode: Option<ModeName>,
+    changes: Option<Changes>,
+    watermark: Option<String>,
+    overlap: Option<Overlap>,
+    #[serde(default, deserialize_with = "scalars::optional_duration")]
+    delete_check: Option<Duration>,
+    query: Option<String>,
+    split_by: Option<String>,
+    #[serde(rename = "where")]
+    filter: Option<String>,
+    #[serde(default, deserialize_with = "scalars::texts")]
+    hash_columns: Vec<String>,
     #[serde(default, deserialize_with = "scalars::optional_duration")]
     interval: Option<Duration>,
     #[serde(default, deserialize_with = "scalars::optional_texts")]
@@ -45,9 +55,19 @@ pub struct TableOptions {
     pub key: Option<Vec<String>>,
     pub columns: Option<Vec<String>>,
     pub exclude_columns: Vec<String>,
-    /// The exclusions written for this very table. One that names no column is a typing mistake
-    /// that would leak the column.
-    pub own_exclusions: Vec<String>,
+    pub hash_columns: Vec<String>,
+    /// The columns excluded or hashed for this very table. A name among them that fits no column
+    /// is a typing mistake that would leak the column.
+    pub own_secrets: Vec<String>,
+    pub named_exactly: bool,
+    mode: Option<ModeName>,
+    changes: Changes,
+    pub watermark: Option<String>,
+    pub overlap: Option<Overlap>,
+    pub delete_check: Option<Duration>,
+    pub query: Option<String>,
+    pub split_by: Option<String>,
+    pub filter: Option<String>,
     pub start: Start,
     pub on_gap: OnGap,
     pub invalid_text: InvalidText,
@@ -60,20 +80,41 @@ pub struct TableOptions {
     pub error_allowance: u64,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Mode {
+enum ModeName {
     Cdc,
+    ChangeTracking,
+    Watermark,
+    FullRefresh,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(rename_all = "snake_case")]
+enum Changes {
+    #[default]
+    All,
+    Net,
+}
+
+/// How far below the highest watermark to look for late commits.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum Overlap {
+    Time(Duration),
+    Values(i64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
 pub enum Start {
     #[default]
     Snapshot,
     Now,
     /// With the first commit after this one.
     After(Lsn),
+    /// With the first Change Tracking version after this one.
+    AfterVersion(i64),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -97,6 +138,8 @@ pub enum InvalidText {
 pub enum Write {
     Merge,
     Append,
+    /// Each full refresh takes the place of the last in one transaction.
+    Replace,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -115,6 +158,27 @@ pub struct TargetTemplate(TableName);
 impl Tables {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The names that stand for a query, and so are in no catalog.
+    pub fn queries(&self) -> impl Iterator<Item = TableName> {
+        self.0.iter().filter(|entry| entry.query.is_some()).filter_map(|entry| entry.name.exact())
+    }
+
+    /// The first entry whose keys cannot work, with the reason.
+    pub(super) fn mistake(&self, has_hash_key: bool) -> Option<String> {
+        self.0.iter().find_map(|entry| {
+            let problem = match () {
+                () if entry.query.is_some() && entry.name.exact().is_none() => {
+                    "a `query` needs a name without wildcards"
+                }
+                () if !entry.hash_columns.is_empty() && !has_hash_key => {
+                    "`hash_columns` needs a secret `hash_key` under [source]"
+                }
+                () => return None,
+            };
+            Some(format!("[[tables]] {}: {problem}", entry.name))
+        })
     }
 
     pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
@@ -152,11 +216,21 @@ impl Entry {
         options.interval = self.interval.or(options.interval);
         options.key = self.key.clone().or(options.key.take());
         options.columns = self.columns.clone().or(options.columns.take());
-        // Exclusions add up, so that a later entry cannot let a column out by accident.
+        // These add up, so that a later entry cannot let a column out by accident.
         options.exclude_columns.extend(self.exclude_columns.clone());
+        options.hash_columns.extend(self.hash_columns.clone());
         if self.name.exact().is_some() {
-            options.own_exclusions.extend(self.exclude_columns.clone());
+            options.own_secrets.extend(self.exclude_columns.iter().chain(&self.hash_columns).cloned());
+            options.named_exactly = true;
         }
+        options.mode = self.mode.or(self.watermark.as_ref().map(|_| ModeName::Watermark)).or(options.mode);
+        options.changes = self.changes.unwrap_or(options.changes);
+        options.watermark = self.watermark.clone().or(options.watermark.take());
+        options.overlap = self.overlap.or(options.overlap);
+        options.delete_check = self.delete_check.or(options.delete_check);
+        options.query = self.query.clone().or(options.query.take());
+        options.split_by = self.split_by.clone().or(options.split_by.take());
+        options.filter = self.filter.clone().or(options.filter.take());
         options.start = self.start.unwrap_or(options.start);
         options.on_gap = self.on_gap.unwrap_or(options.on_gap);
         options.invalid_text = self.invalid_text.unwrap_or(options.invalid_text);
@@ -170,15 +244,43 @@ impl Entry {
     }
 }
 
-impl TryFrom<String> for Start {
+impl TableOptions {
+    /// `None` leaves the choice to what the table has turned on.
+    pub fn mode(&self) -> Option<Mode> {
+        Some(match (self.mode, self.changes) {
+            (None, Changes::All) => return None,
+            (Some(ModeName::Cdc), Changes::All) => Mode::Cdc,
+            (Some(ModeName::Cdc) | None, Changes::Net) => Mode::NetChanges,
+            (Some(ModeName::ChangeTracking), _) => Mode::ChangeTracking,
+            (Some(ModeName::Watermark), _) => Mode::Watermark,
+            (Some(ModeName::FullRefresh), _) => Mode::FullRefresh,
+        })
+    }
+}
+
+impl TryFrom<toml::Value> for Start {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        match text.as_str() {
-            "snapshot" => Ok(Start::Snapshot),
-            "now" => Ok(Start::Now),
-            lsn => lsn.parse().map(Start::After).map_err(|problem| format!("{problem}, nor \"snapshot\" or \"now\"")),
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        match (text.as_str(), text.parse::<Lsn>(), text.parse::<u64>().ok().and_then(|version| version.try_into().ok()))
+        {
+            ("snapshot", ..) => Ok(Start::Snapshot),
+            ("now", ..) => Ok(Start::Now),
+            (_, Ok(lsn), _) => Ok(Start::After(lsn)),
+            (_, _, Some(version)) => Ok(Start::AfterVersion(version)),
+            (_, Err(problem), None) => Err(format!("{problem}, nor a version, \"snapshot\" or \"now\"")),
         }
+    }
+}
+
+impl TryFrom<toml::Value> for Overlap {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let time = value.as_str().and_then(|text| humantime::parse_duration(text).ok()).map(Overlap::Time);
+        time.or(value.as_integer().filter(|values| *values >= 0).map(Overlap::Values))
+            .ok_or("expected a length of time such as \"5m\", or for an integer column a count such as 1000")
     }
 }
 

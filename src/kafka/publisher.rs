@@ -264,7 +264,7 @@ impl Transactions {
             metrics::EVENTS_PUBLISHED.add(&checkpoint.table, events);
             board.update(&checkpoint.table, |status| {
                 status.events += events;
-                status.position = checkpoint.position.to_string();
+                status.position = checkpoint.cursor.to_string();
             });
         }
         waiting.into_iter().for_each(|sender| _ = sender.send(()));

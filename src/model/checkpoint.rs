@@ -1,11 +1,13 @@
 //! Everything that the source must remember about a table. It is committed with the events that
 //! it describes, so the two never disagree.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Lsn, Shape, TableName, control::Change};
+use super::{
+    Lsn, Shape, TableName,
+    control::Change,
+    cursor::{CdcCursor, Cursor, Mode},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -20,18 +22,20 @@ pub struct Checkpoint {
     /// For each partition, the offset after the last event. Its length is the partition count.
     pub ends: Vec<i64>,
     pub shape: Shape,
-    pub instance: Instance,
-    pub position: Position,
-    pub anchor: Anchor,
-    /// The last row of the DDL history that has been published.
-    pub ddl_lsn: Lsn,
+    pub mode: Mode,
+    /// A hash of the settings that decide which rows and values are read. Another one means a reload.
+    pub recipe: String,
+    pub cursor: Cursor,
+    /// The database's recovery fork, which a restore changes. CDC has its anchor instead.
+    pub fork: Option<String>,
+    /// A table that has gone empty with no change to show for it has been truncated.
+    pub had_rows: bool,
+    pub snapshot_ended_ms: i64,
     pub snapshot: Option<Snapshot>,
     /// Commands below this offset of their topic are done.
     pub next_command: i64,
     pub presence: Presence,
     pub hold: Option<Hold>,
-    /// A capture instance that we have left, and that still exists.
-    pub retired_instance: Option<String>,
 }
 
 /// A schema change at which `[source] ddl` holds the table.
@@ -39,39 +43,6 @@ pub struct Checkpoint {
 pub struct Hold {
     pub epoch: i32,
     pub changes: Vec<Change>,
-}
-
-/// A capture instance. Its name can be reused, so the id of its change table goes with it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Instance {
-    pub name: String,
-    pub object_id: i32,
-}
-
-/// The next change to read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    /// The first commit that is not wholly published.
-    pub from: Lsn,
-    /// The last published row of that commit, if any.
-    pub after: Option<RowId>,
-}
-
-/// A change row's place within its transaction, in the order in which it was read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RowId {
-    /// Known only when reading the change table.
-    pub command_id: Option<i32>,
-    pub seqval: Lsn,
-    pub operation: i32,
-}
-
-/// A commit that we have seen, with its time on the server's clock. A restore reuses LSNs, but
-/// never with the same times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Anchor {
-    pub lsn: Lsn,
-    pub local_ticks: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +53,8 @@ pub struct Snapshot {
     pub order: String,
     /// What is left to read, in key order. The last range has no upper bound.
     pub ranges: Vec<Range>,
+    /// Some rows are published whose place in their range cannot be told.
+    pub torn: bool,
 }
 
 /// The keys above `after`, up to and including `through`.
@@ -111,15 +84,15 @@ pub enum Presence {
     Ended,
 }
 
-impl Position {
-    pub fn at(from: Lsn) -> Position {
-        Position { from, after: None }
+impl Checkpoint {
+    pub fn cdc(&self) -> &CdcCursor {
+        let Cursor::Cdc(cursor) = &self.cursor else { unreachable!("a change of mode starts a new cursor") };
+        cursor
     }
-}
 
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LSN {}", self.from)
+    pub fn cdc_mut(&mut self) -> &mut CdcCursor {
+        let Cursor::Cdc(cursor) = &mut self.cursor else { unreachable!("a change of mode starts a new cursor") };
+        cursor
     }
 }
 

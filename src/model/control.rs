@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Shape, TableName};
+use super::{Shape, TableName, cursor::Mode};
 
 /// Its Avro form is `schemas/control.avsc`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +14,7 @@ pub struct ControlEvent {
     pub database: String,
     pub table: TableName,
     pub topic: String,
+    pub mode: Mode,
     pub stream: i64,
     /// The epoch that this event begins.
     pub epoch: i32,
@@ -50,6 +51,9 @@ pub enum Reason {
     Requested,
     Gap,
     Backfill,
+    Truncate,
+    /// A full refresh, or a watermark table's check for deletes.
+    Refresh,
     /// A snapshot that cannot resume was interrupted.
     Interrupted,
 }

@@ -3,10 +3,12 @@
 pub mod checkpoint;
 pub mod command;
 pub mod control;
+pub mod cursor;
 pub mod error;
 pub mod lsn;
 pub mod name;
 pub mod rules;
+pub mod seen;
 pub mod shape;
 pub mod types;
 pub mod value;

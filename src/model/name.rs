@@ -56,10 +56,13 @@ pub fn literal(text: &str) -> String {
     format!("N'{}'", text.replace('\'', "''"))
 }
 
-/// 32-bit FNV-1a in hex. Stored names hold it, so it can never change.
+/// 32-bit FNV-1a. Stored names and ids hold it, so it can never change.
+pub fn hash(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
 pub fn fingerprint(text: &str) -> String {
-    let step = |hash: u32, byte: u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    format!("{:08x}", text.bytes().fold(0x811c_9dc5, step))
+    format!("{:08x}", hash(text))
 }
 
 /// Reads up to the `close` that ends a quoted name, where a doubled one stands for itself.

@@ -17,6 +17,36 @@ pub struct Column {
     /// False for a column added after its capture instance was made. Events lack it until a new
     /// instance takes over.
     pub captured: bool,
+    /// For a hashed column, the type of the values that are hashed.
+    pub hashed_from: Option<SqlType>,
+    /// For a companion, whether it is upper-cased as well as trimmed.
+    pub ignores_case: bool,
+}
+
+impl Column {
+    pub fn new(id: i32, name: impl Into<String>, sql_type: SqlType, nullable: bool) -> Self {
+        Self { id, name: name.into(), sql_type, nullable, captured: true, hashed_from: None, ignores_case: false }
+    }
+
+    /// SQL Server takes `abc` and `ABC ` for one key, and only plain CDC tells of the old spelling.
+    /// The other modes key their events by a companion column, in which the server itself gives
+    /// all spellings one form.
+    pub fn companion(&self, ignores_case: bool) -> Column {
+        Column { id: -self.id, name: format!("_tr_key_{}", self.name), ignores_case, ..self.clone() }
+    }
+
+    pub fn is_companion(&self) -> bool {
+        self.id < 0
+    }
+
+    /// The id of the column that its values come from.
+    pub fn source_id(&self) -> i32 {
+        self.id.abs()
+    }
+
+    pub fn source_type(&self) -> SqlType {
+        self.hashed_from.unwrap_or(self.sql_type)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +100,7 @@ impl Shape {
             if old.name != new.name {
                 differences.push(Difference::Renamed { old, new });
             }
-            if (old.sql_type, old.nullable) != (new.sql_type, new.nullable) {
+            if (old.sql_type, old.nullable, old.hashed_from) != (new.sql_type, new.nullable, new.hashed_from) {
                 differences.push(Difference::Altered { old, new });
             }
         }
@@ -87,10 +117,14 @@ impl Shape {
 
     /// Whether rows that no event will touch read differently under `after`.
     pub fn needs_reload(&self, after: &Shape) -> bool {
-        let newly_captured = |new: &Column| !after.successor(new, self).is_some_and(|old| old.captured);
+        let newly_captured = |new: &Column| {
+            !after.successor(new, self).is_some_and(|old| old.captured && old.ignores_case == new.ignores_case)
+        };
         after.captured().any(newly_captured)
             || self.differences(after).iter().any(|difference| match difference {
-                Difference::Altered { old, new } => new.captured && !old.sql_type.widens_to(new.sql_type),
+                Difference::Altered { old, new } => {
+                    new.captured && (!old.sql_type.widens_to(new.sql_type) || old.hashed_from != new.hashed_from)
+                }
                 Difference::Key { .. } => true,
                 _ => false,
             })
@@ -111,8 +145,13 @@ impl Difference<'_> {
 
 impl fmt::Display for Difference<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let declared =
-            |column: &Column| format!("{} {}", column.sql_type, if column.nullable { "NULL" } else { "NOT NULL" });
+        let declared = |column: &Column| {
+            let (null, hashed) = (
+                if column.nullable { "NULL" } else { "NOT NULL" },
+                if column.hashed_from.is_some() { ", hashed" } else { "" },
+            );
+            format!("{} {null}{hashed}", column.source_type())
+        };
         match self {
             Difference::Added(new) => write!(f, "+ {} {}", new.name, declared(new)),
             Difference::Dropped(old) => write!(f, "- {} {}", old.name, declared(old)),

@@ -108,7 +108,7 @@ impl<W: Write> Printer<W> {
             "after": event.after.as_ref().map(row),
             "source": {
                 "db": event.database, "schema": event.schema, "table": event.table, "stream": event.stream, "epoch": stamp.epoch,
-                "seq": stamp.seq, "ts_ms": stamp.committed_ms, "commit_lsn": stamp.commit_lsn, "change_version": event.change_version,
+                "seq": stamp.seq, "ts_ms": stamp.committed_ms, "commit_lsn": stamp.commit_lsn, "change_version": stamp.change_version,
             },
             "op": event.op.letter(),
             "ts_ms": stamp.published_ms,

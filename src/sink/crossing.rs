@@ -21,6 +21,7 @@ use crate::{
 impl Table {
     /// Ends the epoch. Returns how the task ends if it cannot go on.
     pub async fn cross(&mut self, event: &ControlEvent) -> Result<Option<Ended>> {
+        self.check_write_mode(Some(event))?;
         let reshaped = event.shape != self.state.shape || event.ddl.is_some();
         if reshaped {
             // Everything before the change is stored before anything is decided.
@@ -29,9 +30,25 @@ impl Table {
                 return Ok(Some(ended));
             }
         }
+        if self.state.write == Write::Replace
+            && self.state.snapshot_from.is_some()
+            && event.kind == ControlKind::SnapshotStart
+        {
+            // The batch so far belongs to a refresh that died.
+            self.commit(&[]).await?;
+        }
         let state = &mut self.state;
-        let mut effects = Vec::new();
+        let (mut effects, mut spent) = (Vec::new(), None);
         match (event.kind, state.write) {
+            (ControlKind::SnapshotStart, Write::Replace) => {
+                let refresh = self.context.warehouse.lease().await?.create_refresh_table(state, event.epoch).await?;
+                spent = state.refresh_table.replace(refresh.clone()).filter(|old| *old != refresh);
+                state.snapshot_from = Some(event.seq);
+            }
+            (ControlKind::SnapshotEnd, Write::Replace) => {
+                effects = vec![Effect::Clear, Effect::TakeRefresh];
+                (spent, state.snapshot_from) = (state.refresh_table.clone(), None);
+            }
             (ControlKind::SnapshotStart, write) => {
                 let abandoned = state.snapshot_from.replace(event.seq);
                 effects.extend(
@@ -44,7 +61,7 @@ impl Table {
             _ => {}
         }
         effects.extend(event.sweep.filter(|_| state.write == Write::Merge).map(Effect::Sweep));
-        state.epoch = event.epoch;
+        (state.epoch, state.mode) = (event.epoch, event.mode);
         state.offsets.extend(event.ends.iter().skip(state.offsets.len()));
         if !state.created {
             self.context.warehouse.lease().await?.create_table(state).await?;
@@ -54,8 +71,11 @@ impl Table {
         if let Some(inlet) = &self.inlet {
             inlet.intake().widen(&self.state.offsets);
         }
-        if reshaped || !effects.is_empty() || event.kind == ControlKind::SnapshotEnd {
+        if reshaped || spent.is_some() || !effects.is_empty() || event.kind == ControlKind::SnapshotEnd {
             self.commit(&effects).await?;
+        }
+        if let Some(spent) = spent {
+            self.context.warehouse.lease().await?.drop_refresh_table(&spent).await?;
         }
         if let Some(inlet) = &self.inlet {
             inlet.intake().begin_epoch(&self.state, reshaped)?;
@@ -90,8 +110,12 @@ impl Table {
                     info!("{}: ran {statement}", known.table);
                     crash_point("sink.after_alter");
                 }
-                let ignored: Vec<Change> =
-                    change.changes.iter().copied().filter(|one| !applied.contains(one)).collect();
+                let ignored: Vec<Change> = change
+                    .changes
+                    .iter()
+                    .copied()
+                    .filter(|one| !applied.contains(one) && *one != Change::Truncate)
+                    .collect();
                 if !ignored.is_empty() {
                     warn!(
                         "{}: ignored the schema change {} at {}. The target keeps its columns",

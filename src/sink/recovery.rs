@@ -11,6 +11,7 @@ use crate::{
     model::{
         Error, Result, TableName,
         control::{ControlEvent, ControlKind, Reason},
+        cursor::Mode,
     },
     target::{
         state::{Stored, TableState},
@@ -33,8 +34,12 @@ pub fn first_state(
     Some(TableState::new(pipeline, sink, target, write_mode(options, start), start))
 }
 
-fn write_mode(options: &TableOptions, start: &ControlEvent) -> Write {
-    options.write.unwrap_or(if start.shape.key.is_empty() { Write::Append } else { Write::Merge })
+fn write_mode(options: &TableOptions, event: &ControlEvent) -> Write {
+    options.write.unwrap_or(match (event.shape.key.is_empty(), event.mode) {
+        (false, _) => Write::Merge,
+        (true, Mode::FullRefresh) => Write::Replace,
+        (true, _) => Write::Append,
+    })
 }
 
 /// The table's stored state, made now if it has none. `None` if the sink is ending.
@@ -82,7 +87,27 @@ pub(super) async fn open(
 }
 
 impl Table {
-    pub fn check_write_mode(&self) -> Result<()> {
+    /// With an event, also whether the table's rows can go on being written as they have been.
+    pub fn check_write_mode(&self, event: Option<&ControlEvent>) -> Result<()> {
+        if let Some(event) = event {
+            match (self.state.write, event.mode) {
+                (Write::Replace, Mode::FullRefresh) => {}
+                (Write::Replace, _) => {
+                    return Err(Error::table(format!(
+                        "only a full refresh can replace its target. Drop the target and {}",
+                        self.reload_remedy()
+                    )));
+                }
+                // Appending every refresh to the last is never a default.
+                (Write::Append, Mode::FullRefresh) if self.options.write.is_none() => {
+                    return Err(Error::table(format!(
+                        "its target was built by appending. Drop the target and {}",
+                        self.reload_remedy()
+                    )));
+                }
+                _ => {}
+            }
+        }
         match self.options.write {
             Some(write) if write != self.state.write => Err(Error::table(format!(
                 "its target was built with another `write` mode. Set another `target`, or drop the target and {}",
@@ -163,7 +188,7 @@ impl Table {
             let later = event.stream != state.stream || ahead;
             event.kind == ControlKind::SnapshotStart
                 && later
-                && (state.write == Write::Merge || event.reason == Some(Reason::Requested))
+                && (state.write != Write::Append || event.reason == Some(Reason::Requested))
         };
         self.control.with(|log| {
             let events = log.get(&state.table)?;

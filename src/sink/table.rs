@@ -124,7 +124,7 @@ impl Table {
 
     async fn follow(&mut self) -> Result<Ended> {
         let context = self.context.clone();
-        self.check_write_mode()?;
+        self.check_write_mode(None)?;
         self.check_topic().await?;
         let interval = context.config.flush_interval;
         let next_flush =

@@ -10,6 +10,7 @@ use crate::{
         FORMAT, Result, Shape,
         checkpoint::{Checkpoint, Hold, Range, Snapshot},
         control::{Change, ControlEvent, ControlKind, Ddl, Reason},
+        cursor::Cursor,
         rules,
     },
     service::log_change,
@@ -37,12 +38,13 @@ impl Announcement {
             database: checkpoint.database.clone(),
             table: checkpoint.table.clone(),
             topic: checkpoint.topic.clone(),
+            mode: checkpoint.mode,
             stream: checkpoint.stream,
             epoch: checkpoint.epoch,
             ends: Vec::new(),
             seq: checkpoint.next_seq,
             sweep: None,
-            position: checkpoint.position.to_string(),
+            position: checkpoint.cursor.to_string(),
             ts_ms: chrono::Utc::now().timestamp_millis(),
             reason: None,
             shape: checkpoint.shape.clone(),
@@ -73,7 +75,11 @@ impl Announcement {
             rows: 0,
             order: keyset.order(),
             ranges: vec![Range::default()],
+            torn: false,
         });
+        if let Cursor::Cdc(cursor) = &mut checkpoint.cursor {
+            cursor.rows_ahead = true;
+        }
         metrics::RELOADS.add(&checkpoint.table, 1);
         info!("{}: snapshot started ({})", checkpoint.table, format!("{reason:?}").to_lowercase());
         self.add(ControlKind::SnapshotStart).reason = Some(reason);

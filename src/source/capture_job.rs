@@ -6,7 +6,7 @@ use tracing::info;
 
 use super::context::Context;
 use crate::{
-    model::{Error, Result, checkpoint::Anchor, value::TICKS_PER_SECOND},
+    model::{Error, Result, cursor::Anchor, value::TICKS_PER_SECOND},
     sqlserver::capture::{self, JobActivity},
 };
 
@@ -30,7 +30,7 @@ pub fn stalled(context: &Context, activity: &JobActivity, head: Option<Anchor>, 
             "the CDC capture job of {} has stopped or is stuck, so no new change reaches us. Check that SQL Server Agent runs, \
              then have a DBA run: EXEC sys.sp_cdc_start_job; If its scans fail, sys.dm_cdc_errors says why: after an altered \
              column, turn that table's CDC off and on. If the job is only slow, raise capture_timeout under [source]",
-            context.database
+            context.database.name
         ))
     })
 }

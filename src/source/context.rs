@@ -15,7 +15,7 @@ use crate::{
     kafka::{Cluster, journal::Journal, publisher::Publisher},
     model::{Result, command::Commands},
     service::Run,
-    sqlserver::{Server, clock::Clock},
+    sqlserver::{Server, catalog::Database, clock::Clock},
 };
 
 const STREAMS_AT_ONCE: usize = 8;
@@ -25,7 +25,7 @@ pub const BATCH_BYTES: usize = 512 << 10;
 pub struct Parts {
     pub server: Server,
     pub clock: Clock,
-    pub database: String,
+    pub database: Database,
     pub cluster: Arc<Cluster>,
     pub registry: Arc<Registry>,
     pub publisher: Publisher,

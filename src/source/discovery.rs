@@ -1,7 +1,7 @@
 //! Keeps one task running for each table that the pipeline file selects, and polls for them all.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,25 +12,21 @@ use tracing::{info, warn};
 use super::{
     capture_job,
     context::Context,
+    mode,
     poller::Watch,
+    preflight::{self, Listing},
     task::{Ended, Task},
 };
 use crate::{
-    config::Pipeline,
-    kafka::{Cluster, checkpoints, reader::Until},
-    model::{Error, Kind, Lsn, Result, TableName, checkpoint::Checkpoint, error::did_you_mean},
+    config::TableOptions,
+    model::{Error, Kind, Lsn, Result, TableName, checkpoint::Checkpoint},
     service::{Backoff, joined},
-    sqlserver::{
-        capture,
-        catalog::{self, Entry},
-    },
+    sqlserver::{capture, catalog},
 };
 
 const INSPECT_EVERY: Duration = Duration::from_secs(1);
 /// For changes that the fingerprint cannot show to this login.
 const LIST_EVERY: Duration = Duration::from_secs(60);
-
-type Listing = BTreeMap<TableName, Entry>;
 
 pub struct Discovery {
     context: Arc<Context>,
@@ -43,43 +39,10 @@ pub struct Discovery {
     started: Instant,
     listed: Instant,
     inspected: Option<Instant>,
+    /// Some table is read through CDC, so the capture job matters.
+    uses_cdc: bool,
     captured_until: i64,
     stall: Option<Error>,
-}
-
-/// Refuses, before anything moves, a table that the file names but that was never there to read.
-pub async fn check_names(pipeline: &Pipeline, cluster: &Arc<Cluster>, listing: &Listing) -> Result<()> {
-    let user = &pipeline.source()?.user;
-    let mut problems = Vec::new();
-    let mut found_any = false;
-    for pattern in pipeline.tables.patterns() {
-        let found = pattern.select(listing.keys());
-        found_any |= !found.is_empty();
-        match (pattern.exact(), found.first().map(|name| &listing[*name])) {
-            (Some(_), Some(entry)) if entry.instances.is_empty() => {
-                problems.push((pattern, entry.no_capture(user).at(&entry.name)))
-            }
-            (_, Some(_)) => {}
-            (exact, None) => {
-                let hint = did_you_mean(&pattern.to_string(), listing.keys().map(TableName::to_string));
-                let missing = format!("{pattern}: no such table, or the login {user} has no right on it.{hint}");
-                match exact {
-                    Some(_) => problems.push((pattern, Error::process(missing))),
-                    None => warn!("{missing}"),
-                }
-            }
-        }
-    }
-    if problems.is_empty() && found_any {
-        return Ok(());
-    }
-    let known = checkpoints::read(cluster, Until::Committed).await?.tables;
-    problems.retain(|(pattern, _)| !known.keys().any(|table| pattern.matches(table)));
-    Error::gather(problems.into_iter().map(|(_, problem)| problem))?;
-    match found_any || !known.is_empty() {
-        true => Ok(()),
-        false => Err(Error::process("no table matches [[tables]]")),
-    }
 }
 
 impl Discovery {
@@ -100,6 +63,7 @@ impl Discovery {
             started: now,
             listed: now,
             inspected: None,
+            uses_cdc: false,
             captured_until: 0,
             stall: None,
         }
@@ -116,7 +80,8 @@ impl Discovery {
     async fn supervise(&mut self, tasks: &mut JoinSet<Result<Ended>>) -> Result<()> {
         let context = self.context.clone();
         let mut stops = Vec::new();
-        if context.run.once {
+        let selected = self.select();
+        if context.run.once && self.uses_cdc {
             match capture_job::pass_now(&context).await {
                 Ok(start) => self.captured_until = start,
                 // What was captured before it stopped is still worth publishing.
@@ -124,9 +89,11 @@ impl Discovery {
                 Err(error) => return Err(error),
             }
         }
-        context.poller.poll(&context.server, self.captured_until).await?;
+        if self.uses_cdc {
+            context.poller.poll(&context.server, self.captured_until).await?;
+        }
         let goal = context.run.once.then(|| context.poller.progress().head.map_or(Lsn::ZERO, |head| head.lsn));
-        self.start_tasks(tasks, goal);
+        self.start_tasks(tasks, selected, goal);
         context.run.board.status().ready = true;
 
         let mut backoff = Backoff::new(&context.run);
@@ -134,7 +101,9 @@ impl Discovery {
             match self.poll(tasks).await {
                 Ok(()) => backoff.succeeded(),
                 Err(error) => {
-                    let error = self.name_cause(error).await;
+                    // With CDC just turned off, the server only says that some object is missing.
+                    let error = if error.kind == Kind::Table { Error::retry(error) } else { error };
+                    self.inspected = None;
                     context.run.board.status().trouble = Some(error.message.clone());
                     backoff.after(error).await?;
                 }
@@ -166,14 +135,19 @@ impl Discovery {
 
     async fn poll(&mut self, tasks: &mut JoinSet<Result<Ended>>) -> Result<()> {
         if self.inspected.is_none_or(|at| at.elapsed() >= INSPECT_EVERY) {
-            self.inspect_job().await?;
             if !self.context.run.once {
                 self.inspect_catalog(tasks).await?;
+            }
+            match self.uses_cdc {
+                true => self.inspect_job().await?,
+                false => self.stall = None,
             }
             self.inspected = Some(Instant::now());
         }
         self.context.commands.with(|_| ())?;
-        self.context.poller.poll(&self.context.server, self.captured_until).await?;
+        if self.uses_cdc {
+            self.context.poller.poll(&self.context.server, self.captured_until).await?;
+        }
         self.context.run.board.status().trouble = self.stall.as_ref().map(|stall| stall.message.clone());
         Ok(())
     }
@@ -207,23 +181,34 @@ impl Discovery {
                 }
             }
             self.listing = listing;
-            self.start_tasks(tasks, None);
+            let selected = self.select();
+            self.start_tasks(tasks, selected, None);
         }
         Ok(())
     }
 
-    /// With CDC off, the server only says that some object is missing.
-    async fn name_cause(&self, error: Error) -> Error {
-        match error.kind {
-            Kind::Table => Error::retry(catalog::database(&self.context.server).await.err().unwrap_or(error)),
-            _ => error,
-        }
+    fn select(&mut self) -> BTreeMap<TableName, TableOptions> {
+        let selected = preflight::select(
+            &self.context.pipeline,
+            &self.listing,
+            self.checkpoints.keys().chain(self.watches.keys()),
+        );
+        // A table that is missing from the listing may have been renamed, and still be followed.
+        let may_use_cdc = |(name, options)| match self.listing.get(name) {
+            Some(entry) => mode::wants_cdc(options) && entry.has_cdc,
+            None => mode::wants_cdc(options) && self.listing.values().any(|entry| entry.has_cdc),
+        };
+        self.uses_cdc = selected.iter().any(may_use_cdc);
+        selected
     }
 
-    fn start_tasks(&mut self, tasks: &mut JoinSet<Result<Ended>>, goal: Option<Lsn>) {
-        let known: BTreeSet<&TableName> =
-            self.listing.keys().chain(self.checkpoints.keys()).chain(self.watches.keys()).collect();
-        for (name, options) in self.context.pipeline.tables.select(known.iter().copied()) {
+    fn start_tasks(
+        &mut self,
+        tasks: &mut JoinSet<Result<Ended>>,
+        selected: BTreeMap<TableName, TableOptions>,
+        goal: Option<Lsn>,
+    ) {
+        for (name, options) in selected {
             if self.watches.contains_key(&name) {
                 continue;
             }

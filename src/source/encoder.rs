@@ -5,6 +5,8 @@ use std::sync::{
     atomic::{AtomicI64, Ordering},
 };
 
+use ring::hmac;
+
 use super::{context::Context, task::Task};
 use crate::{
     avro::{
@@ -14,16 +16,20 @@ use crate::{
     config::InvalidText,
     kafka::events::Events,
     metrics,
-    model::{Error, Result, TableName, Value, checkpoint::Checkpoint},
+    model::{Column, Error, Result, SqlType, TableName, Value, checkpoint::Checkpoint},
     sqlserver::{
         Row,
-        projection::{Cell, Projection},
+        catalog::LiveTable,
+        projection::{Cell, Projection, expression, reference},
     },
 };
 
 /// Made once for each epoch of a table.
 pub struct Plan {
     pub writer: Writer,
+    /// The source of each field.
+    columns: Vec<Column>,
+    hash_key: Option<hmac::Key>,
     table: TableName,
     epoch: i32,
     partitions: usize,
@@ -52,10 +58,16 @@ pub async fn register(context: &Context, checkpoint: &Checkpoint) -> Result<(Wri
     Ok((writer, value.other_subject.or(key.and_then(|key| key.other_subject))))
 }
 
+pub fn hash_key(context: &Context) -> Option<hmac::Key> {
+    context.config.hash_key.as_ref().map(|key| hmac::Key::new(hmac::HMAC_SHA256, key.expose().as_bytes()))
+}
+
 impl Plan {
     pub async fn new(task: &Task, checkpoint: &Checkpoint) -> Result<Plan> {
         Ok(Plan {
             writer: register(&task.context, checkpoint).await?.0,
+            columns: checkpoint.shape.captured().cloned().collect(),
+            hash_key: hash_key(&task.context),
             table: task.name.clone(),
             epoch: checkpoint.epoch,
             partitions: checkpoint.ends.len(),
@@ -69,13 +81,35 @@ impl Plan {
         &self.writer.layout
     }
 
-    /// Selects the layout's fields, in its order, each under the name that `name` gives its column.
-    pub fn projection<'a>(&self, first_cell: usize, name: impl Fn(i32) -> Option<&'a str>) -> Projection {
+    /// Selects the layout's fields, in its order. `reference` spells a source column, given its id.
+    pub fn projection(&self, first_cell: usize, reference: impl Fn(i32) -> Option<String>) -> Projection {
         let mut projection = Projection::new(first_cell, self.max_event_bytes);
-        for field in &self.layout().fields {
-            projection.push(name(field.column_id), field.sql_type);
+        for column in &self.columns {
+            projection
+                .push(reference(column.source_id()).map(|source| expression(column, source)), column.source_type());
         }
         projection
+    }
+
+    /// Selects them from the table itself.
+    pub fn of_table(&self, first_cell: usize, live: &LiveTable) -> Projection {
+        self.projection(first_cell, |id| Some(reference(&live.column(id)?.name)))
+    }
+
+    /// The fields that hold the key's source columns as they are spelled, in key order.
+    pub fn spelled_key(&self) -> impl Iterator<Item = usize> {
+        let source =
+            |index: &usize| self.columns.iter().position(|column| column.id == self.columns[*index].source_id());
+        self.layout().key.iter().filter_map(source)
+    }
+
+    pub fn source_type(&self, field: usize) -> (i32, SqlType) {
+        (self.columns[field].source_id(), self.columns[field].source_type())
+    }
+
+    fn hash(&self, value: Value<'_>) -> String {
+        let key = self.hash_key.as_ref().expect("the pipeline file has a key if it hashes");
+        hex::encode(hmac::sign(key, value.to_string().as_bytes()))
     }
 
     /// Names the row by its key, the only values that a log may hold.
@@ -83,6 +117,7 @@ impl Plan {
         let mut text = String::new();
         let spell = |index: &usize| {
             let value = match row.projection.cell(row.row, *index, &mut text) {
+                _ if self.columns[*index].hashed_from.is_some() => "(hashed)".to_owned(),
                 Cell::Exact(value) => value.to_string(),
                 Cell::Mended(text) => text.to_owned(),
             };
@@ -126,11 +161,12 @@ pub enum Side {
     After,
 }
 
-/// When a change was committed. A snapshot row has none.
+/// What is known of a change's commit.
 #[derive(Default)]
 pub struct Commit {
-    pub lsn: String,
-    pub utc_ms: i64,
+    pub lsn: Option<String>,
+    pub version: Option<i64>,
+    pub utc_ms: Option<i64>,
 }
 
 impl Encoder {
@@ -147,22 +183,41 @@ impl Encoder {
     }
 
     pub fn fill(&mut self, side: Side, row: Cells<'_>) -> Result<()> {
-        self.fill_from(side, row, |_| row.row)
+        self.fill_from(side, row, |_| Some(row.row))
+    }
+
+    /// Adds the delete of a row of which only the key is known, or may be told.
+    pub fn emit_absent(&mut self, commit: &Commit, row: Cells<'_>) -> Result<()> {
+        self.fill_key(row)?;
+        self.emit(Op::Delete, true, commit, row)
+    }
+
+    /// Makes the before image of the row's key alone.
+    pub fn fill_key(&mut self, row: Cells<'_>) -> Result<()> {
+        let plan = self.plan.clone();
+        let in_key = |index| plan.layout().key.iter().copied().chain(plan.spelled_key()).any(|key| key == index);
+        self.encode(Side::Before, row, |index| in_key(index).then_some(row.row))
     }
 
     /// Encodes a row, taking each field from the row that `pick` gives for it.
-    pub fn fill_from<'a>(&mut self, side: Side, row: Cells<'_>, pick: impl Fn(usize) -> &'a Row) -> Result<()> {
-        let plan = &*self.plan;
-        if let Some(largest) = row.projection.oversize(row.row) {
-            return Err(plan.too_large(row, largest));
+    pub fn fill_from<'a>(&mut self, side: Side, row: Cells<'_>, pick: impl Fn(usize) -> Option<&'a Row>) -> Result<()> {
+        match row.projection.oversize(row.row) {
+            Some(largest) => Err(self.plan.too_large(row, largest)),
+            None => self.encode(side, row, pick),
         }
+    }
+
+    fn encode<'a>(&mut self, side: Side, row: Cells<'_>, pick: impl Fn(usize) -> Option<&'a Row>) -> Result<()> {
+        let plan = &*self.plan;
         let image = match side {
             Side::Before => &mut self.before,
             Side::After => &mut self.after,
         };
         image.clear();
         for (index, field) in plan.layout().fields.iter().enumerate() {
-            let value = match row.projection.cell(pick(index), index, &mut self.text) {
+            let cell = pick(index)
+                .map_or(Cell::Exact(Value::Null), |picked| row.projection.cell(picked, index, &mut self.text));
+            let value = match cell {
                 Cell::Exact(value) => value,
                 // Never in a key: two keys could become one.
                 Cell::Mended(text) if plan.invalid_text == InvalidText::Replace && !field.in_key => {
@@ -171,7 +226,10 @@ impl Encoder {
                 }
                 Cell::Mended(_) => return Err(invalid_text(plan, row, field)),
             };
-            let pushed = image.push(field, value);
+            let pushed = match plan.columns[index].hashed_from.is_some() && !value.is_null() {
+                true => image.push(field, Value::Text(&plan.hash(value))),
+                false => image.push(field, value),
+            };
             pushed.map_err(|cause| {
                 plan.bad_row(
                     row,
@@ -188,7 +246,7 @@ impl Encoder {
     }
 
     /// Adds an event made of the images filled last. `row` is only for naming it in an error.
-    pub fn emit(&mut self, op: Op, with_before: bool, commit: Option<&Commit>, row: Cells<'_>) -> Result<()> {
+    pub fn emit(&mut self, op: Op, with_before: bool, commit: &Commit, row: Cells<'_>) -> Result<()> {
         if self.events.count() == 0 {
             self.published_ms = chrono::Utc::now().timestamp_millis();
         }
@@ -198,8 +256,9 @@ impl Encoder {
         let stamp = Stamp {
             epoch: plan.epoch,
             seq: self.next_seq.fetch_add(1, Ordering::Relaxed),
-            committed_ms: commit.map_or(self.published_ms, |commit| commit.utc_ms),
-            commit_lsn: commit.map(|commit| commit.lsn.as_str()),
+            committed_ms: commit.utc_ms.unwrap_or(self.published_ms),
+            commit_lsn: commit.lsn.as_deref(),
+            change_version: commit.version,
             published_ms: self.published_ms,
         };
         let count = self.events.count();

@@ -4,18 +4,22 @@
 
 mod announcement;
 mod capture_job;
+mod cdc;
 mod context;
-mod ddl_text;
 mod discovery;
 mod encoder;
 mod evolve;
-mod instances;
+pub mod mode;
+mod opening;
 mod poller;
+mod polling;
+pub mod preflight;
 mod selection;
 mod snapshot;
-mod stream;
 mod table;
 mod task;
+mod tracking;
+mod watermark;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -100,11 +104,7 @@ impl Source {
     async fn recover(&mut self) -> Result<(Discovery, Outcome)> {
         let (cluster, config) = (&self.cluster, self.pipeline.source()?);
         let server = Server::new(config)?;
-        let database = catalog::database(&server).await.map_err(|error| match self.has_owned {
-            // Someone may be turning CDC off and on, which a reload will mend.
-            true => Error::retry(error),
-            false => error,
-        })?;
+        let database = catalog::database(&server).await?;
         let clock = Clock::new(&server, config.time_zone.as_deref()).await?;
         let listing = catalog::list(&server).await?;
         let (control, checkpoint_topic) = (cluster.topics.control(), cluster.topics.checkpoints());
@@ -122,18 +122,18 @@ impl Source {
                 ));
             }
         } else {
-            discovery::check_names(&self.pipeline, cluster, &listing).await?;
+            preflight::check_names(&self.pipeline, cluster, &server, &database, &listing).await?;
         }
         let transactions = Transactions::fence(cluster, &self.token).await?;
         self.has_owned = true;
         let checkpoints = checkpoints::read(cluster, Until::Settled).await?.tables;
-        if let Some(other) = checkpoints.values().find(|checkpoint| checkpoint.database != database) {
+        if let Some(other) = checkpoints.values().find(|checkpoint| checkpoint.database != database.name) {
             return Err(Error::process(format!(
                 "the pipeline `{}` already reads the database {}. Give this one another name",
                 self.pipeline.name, other.database
             )));
         }
-        info!("source: reading {database} on {}, with {} checkpoints", config.host, checkpoints.len());
+        info!("source: reading {} on {}, with {} checkpoints", database.name, config.host, checkpoints.len());
 
         let (publisher, outcome) = transactions.spawn(control_schema, self.run.board.clone());
         let parts = context::Parts {

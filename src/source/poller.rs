@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use crate::{
-    model::{Kind, Lsn, Result, checkpoint::Anchor},
+    model::{Kind, Lsn, Result, cursor::Anchor},
     sqlserver::{
         Server, capture,
         changes::{self, Probe},

@@ -1,31 +1,51 @@
 //! Which columns and which key of a table are replicated.
 
-use tracing::{info, warn};
-
+use super::cdc::mentions;
 use crate::{
     config::TableOptions,
-    model::{Column, Error, Result, Shape, error::did_you_mean},
+    model::{Column, Error, Result, Shape, SqlType, cursor::Mode, error::did_you_mean},
     sqlserver::{
         capture::CaptureInstance,
         catalog::{LiveColumn, LiveTable},
+        keyset::Keyset,
     },
 };
 
-/// The shape that the table should have now. A column that the instance lacks was left out on
-/// purpose, unless it is among `missing`.
+/// Hex of a SHA-256.
+const HASH: SqlType = SqlType::Char(64);
+
+/// The shape that the table should have now. Under CDC, a column that the instance lacks was left
+/// out on purpose, unless it is among `missing`.
 pub fn shape(
     live: &LiveTable,
-    instance: &CaptureInstance,
+    mode: Mode,
+    instance: Option<&CaptureInstance>,
     options: &TableOptions,
     missing: &[i32],
     present_key: &[i32],
 ) -> Result<Shape> {
-    for (option, names) in [("exclude_columns", Some(&options.own_exclusions)), ("columns", options.columns.as_ref())] {
-        names.into_iter().flatten().try_for_each(|name| find(live, option, name).map(drop))?;
+    options.own_secrets.iter().try_for_each(|name| find(live, "exclude_columns` or `hash_columns", name).map(drop))?;
+    options.columns.iter().flatten().try_for_each(|name| find(live, "columns", name).map(drop))?;
+    let is_captured =
+        |column: &LiveColumn| instance.is_none_or(|instance| instance.columns.iter().any(|(id, _)| *id == column.id));
+    if let Some(filter) = options.filter.as_ref().filter(|_| mode.is_cdc()) {
+        let unreliable = |column: &&LiveColumn| {
+            column.computed
+                || !is_captured(column)
+                || column.sql_type.is_none_or(|sql_type| sql_type.large_value_ratio().is_some())
+        };
+        if let Some(column) = live.columns.iter().filter(unreliable).find(|column| mentions(filter, &column.name)) {
+            return Err(Error::table(format!(
+                "`where` uses the column `{}`, which change rows do not always hold: it is computed, large or not captured",
+                column.name
+            )));
+        }
     }
+
     let mut columns = Vec::new();
-    for column in live.columns.iter().filter(|column| !column.derived && is_wanted(column, options)) {
-        let captured = instance.columns.iter().any(|(id, _)| *id == column.id);
+    for column in live.columns.iter().filter(|column| !(column.computed && mode.is_cdc()) && is_wanted(column, options))
+    {
+        let captured = is_captured(column);
         if !captured && !missing.contains(&column.id) {
             continue;
         }
@@ -35,29 +55,64 @@ pub fn shape(
                 column.name, column.type_name
             ))
         })?;
+        let hashed_from = lists(&options.hash_columns, column).then_some(sql_type);
         columns.push(Column {
-            id: column.id,
-            name: column.name.clone(),
-            sql_type,
-            nullable: column.nullable,
             captured,
+            hashed_from,
+            ..Column::new(column.id, &column.name, hashed_from.map_or(sql_type, |_| HASH), column.nullable)
         });
     }
     let mut shape = Shape { object_id: live.entry.object_id, columns, key: Vec::new() };
     if shape.captured().next().is_none() {
         return Err(Error::table("no column is left to replicate"));
     }
-    shape.key = key(live, &shape, options, present_key)?;
+    shape.key = key(live, mode, &shape, options, present_key)?;
+    if shape.key.is_empty() && mode == Mode::Watermark && options.delete_check.is_some() {
+        return Err(Error::table("`delete_check` needs a key. Set `key`, or use mode = \"full_refresh\""));
+    }
+    if !matches!(mode, Mode::Cdc | Mode::FullRefresh) {
+        add_companions(live, &mut shape);
+    }
     Ok(shape)
 }
 
-fn key(live: &LiveTable, shape: &Shape, options: &TableOptions, present_key: &[i32]) -> Result<Vec<i32>> {
-    let mut candidates: Vec<Vec<i32>> = match &options.key {
-        Some(names) => vec![names.iter().map(|name| Ok(find(live, "key", name)?.id)).collect::<Result<_>>()?],
+fn add_companions(live: &LiveTable, shape: &mut Shape) {
+    for position in 0..shape.key.len() {
+        let column = shape.column(shape.key[position]).expect("the key is of the shape's columns");
+        let ignores_case = live
+            .column(column.id)
+            .and_then(|live| live.collation.as_ref())
+            .is_some_and(|collation| collation.contains("_CI"));
+        let respellable = match column.source_type() {
+            SqlType::VarChar(_) | SqlType::NVarChar(_) => true,
+            SqlType::Char(_) | SqlType::NChar(_) => ignores_case,
+            _ => false,
+        };
+        if respellable {
+            let companion = column.companion(ignores_case);
+            shape.key[position] = companion.id;
+            shape.columns.push(companion);
+        }
+    }
+}
+
+pub fn configured_key(live: &LiveTable, options: &TableOptions) -> Result<Option<Vec<i32>>> {
+    options.key.as_ref().map(|names| names.iter().map(|name| Ok(find(live, "key", name)?.id)).collect()).transpose()
+}
+
+pub fn primary_key(live: &LiveTable) -> Vec<i32> {
+    live.unique_indexes.first().into_iter().flatten().map(|(id, _)| *id).collect()
+}
+
+fn key(live: &LiveTable, mode: Mode, shape: &Shape, options: &TableOptions, present_key: &[i32]) -> Result<Vec<i32>> {
+    let mut candidates: Vec<Vec<i32>> = match configured_key(live, options)? {
+        // These report changes by the primary key and no other.
+        _ if matches!(mode, Mode::ChangeTracking | Mode::NetChanges) => vec![primary_key(live)],
+        Some(key) => vec![key],
         None => live.unique_indexes.iter().map(|index| index.iter().map(|(id, _)| *id).collect()).collect(),
     };
     // A key that still serves is kept, since a new one costs a reload.
-    candidates.sort_by_key(|candidate| candidate != present_key);
+    candidates.sort_by_key(|candidate| !candidate.iter().copied().eq(present_key.iter().map(|id| id.abs())));
     let lacking = |key: &[i32]| {
         key.iter().find(|id| !shape.column(**id).is_some_and(|column| column.captured)).and_then(|id| live.column(*id))
     };
@@ -66,34 +121,69 @@ fn key(live: &LiveTable, shape: &Shape, options: &TableOptions, present_key: &[i
     }
     let Some(column) = candidates.first().and_then(|first| lacking(first)) else { return Ok(Vec::new()) };
     let why = match () {
-        () if column.derived => "is computed, and CDC holds NULL for it",
         () if !is_wanted(column, options) => "is excluded",
+        () if column.computed => "is computed, and CDC holds NULL for it",
         () => "is not in the capture instance",
     };
-    Err(Error::table(format!(
-        "the key column `{}` {why}. Set `key` to other columns that identify a row, or to [] to append every change",
-        column.name
-    )))
+    let remedy = match mode {
+        Mode::ChangeTracking | Mode::NetChanges => "This mode needs the whole primary key",
+        _ => "Set `key` to other columns that identify a row, or to [] for none",
+    };
+    Err(Error::table(format!("the key column `{}` {why}. {remedy}", column.name)))
+}
+
+/// The source columns of the key.
+pub fn key_of(live: &LiveTable, shape: &Shape, options: &TableOptions) -> Option<Keyset> {
+    Keyset::whole(live, options.filter.as_deref()).on(
+        live,
+        shape.key_columns().map(|column| (column.source_id(), false)),
+        true,
+    )
 }
 
 /// Whether the server enforces that no two rows share the key.
 pub fn key_is_enforced(live: &LiveTable, shape: &Shape) -> bool {
-    live.unique_indexes.iter().any(|index| index.iter().all(|(id, _)| shape.key.contains(id)))
+    live.unique_indexes
+        .iter()
+        .any(|index| index.iter().all(|(id, _)| shape.key_columns().any(|column| column.source_id() == *id)))
 }
 
-pub fn report_omissions(live: &LiveTable, shape: &Shape, options: &TableOptions) {
-    let table = &live.entry.name;
-    for column in live.columns.iter().filter(|column| is_wanted(column, options) && shape.column(column.id).is_none()) {
-        match column.derived {
-            true => warn!("{table}: the computed column `{}` is left out, because CDC holds NULL for it", column.name),
-            false => info!("{table}: the column `{}` is left out, because its capture instance lacks it", column.name),
-        }
+/// What a snapshot's ranges are in terms of. That need not be the key that events carry, and is
+/// never a secret column, since bounds go into checkpoints.
+pub fn paging(live: &LiveTable, options: &TableOptions) -> Result<Keyset> {
+    let whole = Keyset::whole(live, options.filter.as_deref());
+    let is_public = |id: i32| live.column(id).is_some_and(|column| !is_secret(column, options));
+    if let Some(name) = &options.split_by {
+        let column = find(live, "split_by", name)?;
+        let sortable = column.sql_type.is_some_and(|sql_type| sql_type.large_value_ratio().is_none());
+        let keyset = whole.on(live, [(column.id, false)], false).filter(|_| sortable && is_public(column.id));
+        return keyset.ok_or_else(|| {
+            Error::table("`split_by` must name a column that can be sorted, and is neither excluded nor hashed")
+        });
     }
-    if shape.key.is_empty() {
-        warn!(
-            "{table} has no key, so its changes are appended, and a row written during its snapshot may appear twice. Set `key` if some columns identify a row"
-        );
+    let mut usable = live.unique_indexes.iter().filter(|index| index.iter().all(|(id, _)| is_public(*id)));
+    Ok(usable.find_map(|index| whole.on(live, index.iter().copied(), true)).unwrap_or(whole))
+}
+
+/// What a person should know about how this table is copied.
+pub fn notes(live: &LiveTable, mode: Mode, shape: &Shape, options: &TableOptions) -> Vec<String> {
+    let omitted = live
+        .columns
+        .iter()
+        .filter(|column| is_wanted(column, options) && !shape.column(column.id).is_some_and(|column| column.captured));
+    let mut notes: Vec<String> = omitted
+        .map(|column| match column.computed {
+            true => format!("the computed column `{}` is left out, because CDC holds NULL for it", column.name),
+            false => format!("the column `{}` is left out, because its capture instance lacks it", column.name),
+        })
+        .collect();
+    if shape.key.is_empty() && mode != Mode::FullRefresh {
+        notes.push("it has no key, so its changes are appended, and a row written while it is read may appear twice. Set `key` if some columns identify a row, or use mode = \"full_refresh\"".to_owned());
     }
+    if mode == Mode::Watermark && options.delete_check.is_none() {
+        notes.push("a watermark cannot see deletes, so deleted rows stay in the target. Set delete_check = \"24h\" to find them daily".to_owned());
+    }
+    notes
 }
 
 /// Users type names in any case, and in brackets.
@@ -103,12 +193,20 @@ pub fn same_name(typed: &str, name: &str) -> bool {
     typed.to_lowercase() == name || bare.is_some_and(|bare| bare.to_lowercase() == name)
 }
 
-fn is_wanted(column: &LiveColumn, options: &TableOptions) -> bool {
-    let lists = |names: &Vec<String>| names.iter().any(|name| same_name(name, &column.name));
-    !lists(&options.exclude_columns) && options.columns.as_ref().is_none_or(lists)
+fn lists(names: &[String], column: &LiveColumn) -> bool {
+    names.iter().any(|name| same_name(name, &column.name))
 }
 
-fn find<'a>(live: &'a LiveTable, option: &str, name: &str) -> Result<&'a LiveColumn> {
+pub fn is_wanted(column: &LiveColumn, options: &TableOptions) -> bool {
+    !lists(&options.exclude_columns, column) && options.columns.as_ref().is_none_or(|names| lists(names, column))
+}
+
+/// Whether its values must stay out of Kafka.
+pub fn is_secret(column: &LiveColumn, options: &TableOptions) -> bool {
+    !is_wanted(column, options) || lists(&options.hash_columns, column)
+}
+
+pub fn find<'a>(live: &'a LiveTable, option: &str, name: &str) -> Result<&'a LiveColumn> {
     let exact = live.columns.iter().find(|column| column.name == name);
     exact.or_else(|| live.columns.iter().find(|column| same_name(name, &column.name))).ok_or_else(|| {
         let hint = did_you_mean(name, live.columns.iter().map(|column| &column.name));

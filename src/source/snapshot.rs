@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use super::{
     context::Context,
-    encoder::{Cells, Encoder, Side},
+    encoder::{Cells, Commit, Encoder, Side},
     selection,
     table::Table,
     task::Interrupt,
@@ -59,12 +59,14 @@ impl Table<'_> {
 
     /// Reads a few ranges side by side.
     pub async fn snapshot_round(&mut self) -> Result<(), Interrupt> {
-        let keyset = Keyset::for_paging(&self.live);
+        let (keyset, keyless) =
+            (selection::paging(&self.live, &self.task.options)?, self.checkpoint.shape.key.is_empty());
         let snapshot = self.snapshot();
         if snapshot.ranges.is_empty() {
             return self.end_snapshot().await;
         }
-        if snapshot.order != keyset.order() || keyset.columns.is_empty() && snapshot.rows > 0 {
+        // A row read twice is harmless only under a key.
+        if snapshot.order != keyset.order() || snapshot.torn && (keyless || keyset.columns.is_empty()) {
             return self.start_snapshot(Reason::Interrupted).await;
         }
         let (context, plan) = (self.context.clone(), self.plan().await?);
@@ -73,12 +75,15 @@ impl Table<'_> {
         let width = context.config.max_concurrent_queries as usize;
         let mut ranges: Vec<Option<Range>> = self.split(&keyset, width).await?.into_iter().map(Some).collect();
 
-        let mut projection = plan.projection(0, |id| Some(&self.live.column(id)?.name));
+        let mut projection = plan.of_table(0, &self.live);
         let field_of = |id| plan.layout().fields.iter().position(|field| field.column_id == id);
         let bound_columns = keyset
             .columns
             .iter()
-            .map(|column| field_of(column.id).unwrap_or_else(|| projection.push(Some(&column.name), column.sql_type)))
+            .filter(|_| keyset.unique)
+            .map(|column| {
+                field_of(column.id).unwrap_or_else(|| projection.push(Some(column.reference.clone()), column.sql_type))
+            })
             .collect();
         let (chunks, mut arrivals) = mpsc::channel(width.min(4));
         let round = Arc::new(Round { context: context.clone(), projection, bound_columns, chunks });
@@ -90,17 +95,20 @@ impl Table<'_> {
         }
         drop(round);
 
-        let mut arrived = Vec::new();
+        let (mut arrived, mut torn) = (Vec::new(), vec![false; ranges.len()]);
         while arrivals.recv_many(&mut arrived, width).await > 0 {
             self.guard().await?;
             for Chunk { range, events, reached } in arrived.drain(..) {
+                torn[range] = reached.is_some() && !keyset.unique;
                 match (reached, &mut ranges[range]) {
-                    (Some(key), Some(range)) => range.after = Some(key).filter(|key| !key.is_empty()),
+                    (Some(_), _) if !keyset.unique => {}
+                    (Some(key), Some(range)) => range.after = Some(key),
                     (_, finished) => *finished = None,
                 }
                 self.checkpoint.next_seq = next_seq.load(Ordering::Relaxed);
                 let snapshot = self.snapshot();
                 snapshot.rows += events.count() as u64;
+                snapshot.torn = torn.contains(&true);
                 snapshot.ranges = ranges.iter().flatten().cloned().collect();
                 self.publish(events).await?;
             }
@@ -131,7 +139,7 @@ impl Table<'_> {
     async fn check_key(&mut self) -> Result<()> {
         let shape = &self.checkpoint.shape;
         let unchecked = !shape.key.is_empty() && !selection::key_is_enforced(&self.live, shape);
-        let Some(keyset) = Keyset::on(&self.live, &shape.key)
+        let Some(keyset) = selection::key_of(&self.live, shape, &self.task.options)
             .filter(|_| unchecked && self.checkpoint.snapshot.as_ref().is_some_and(|snapshot| snapshot.rows == 0))
         else {
             return Ok(());
@@ -154,7 +162,7 @@ impl Round {
         while let Some(row) = rows.next().await? {
             let cells = Cells { projection: &self.projection, row: &row };
             if let Err(error) =
-                encoder.fill(Side::After, cells).and_then(|()| encoder.emit(Op::Read, false, None, cells))
+                encoder.fill(Side::After, cells).and_then(|()| encoder.emit(Op::Read, false, &Commit::default(), cells))
             {
                 if last.is_some() && !self.bound_columns.is_empty() {
                     self.hand_over(range, &mut encoder, last.as_ref()).await;

@@ -7,18 +7,14 @@ use std::{
 
 use super::{
     context::Context,
-    encoder::Plan,
+    encoder::{Encoder, Plan},
     task::{Interrupt, Task},
 };
 use crate::{
     kafka::{events::Events, publisher::Batch},
-    model::{Error, Lsn, Result, checkpoint::Checkpoint, control::Reason},
+    model::{Result, checkpoint::Checkpoint, control::Reason, seen::Seen},
     service::{State, board::SnapshotProgress},
-    sqlserver::{
-        capture::{self, CaptureInstance, DdlRecord},
-        catalog::LiveTable,
-        changes::Probe,
-    },
+    sqlserver::{capture::DdlRecord, catalog::LiveTable},
 };
 
 /// An idle table's position must keep moving, or cleanup overtakes it and looks like loss.
@@ -40,6 +36,10 @@ pub struct Table<'a> {
     pub unpublished_since: Option<Instant>,
     /// The epoch in which the capture instances were last looked after.
     pub instances_managed_at: i32,
+    /// For net changes: when, on the server's clock, no published row was ahead of the table any more.
+    pub rows_ahead_until: Option<(i64, Instant)>,
+    /// For a watermark: the checkpoint's `seen`, in more detail than a checkpoint has room for.
+    pub seen: Option<Seen>,
 }
 
 impl<'a> Table<'a> {
@@ -56,6 +56,8 @@ impl<'a> Table<'a> {
             plan: None,
             unpublished_since: None,
             instances_managed_at: 0,
+            rows_ahead_until: None,
+            seen: None,
         }
     }
 
@@ -75,15 +77,15 @@ impl<'a> Table<'a> {
     async fn keep_up(&mut self) -> Result<(), Interrupt> {
         match self.task.restart {
             Some(reason) => self.restart(reason).await?,
-            None => self.adopt_instance().await?,
+            None => self.resume().await?,
         }
+        let is_cdc = self.checkpoint.mode.is_cdc();
         loop {
             let requested = self.task.snapshot_requested(self.checkpoint)?;
-            self.advance().await?;
-            if requested {
+            let pause = if is_cdc { self.advance().await? } else { self.poll().await? };
+            if requested && self.task.snapshot_requested(self.checkpoint)? {
                 self.start_snapshot(Reason::Requested).await?;
             }
-            self.manage_instances().await?;
             self.task.backoff.succeeded();
             self.show();
 
@@ -92,86 +94,46 @@ impl<'a> Table<'a> {
                 continue;
             }
             let caught_up = self.checkpoint.snapshot.is_none()
-                && self.task.goal.is_some_and(|goal| self.checkpoint.position.from > goal);
+                && self.task.goal.is_some_and(|goal| !is_cdc || self.has_reached(goal));
             if self.unpublished_since.is_some_and(|since| caught_up || since.elapsed() >= IDLE_CHECKPOINT) {
                 self.publish(Events::default()).await?;
             }
             if caught_up {
                 return Ok(());
             }
-            if let Some(interval) = self.task.options.interval.filter(|_| self.task.goal.is_none()) {
+            if let Some(interval) = self.task.options.interval.filter(|_| is_cdc && self.task.goal.is_none()) {
                 tokio::time::sleep(interval).await;
             }
-            self.task.rest(IDLE_CHECKPOINT).await;
+            self.task.rest(pause.min(IDLE_CHECKPOINT)).await;
         }
     }
 
-    /// Streams up to the newest captured commit, with each schema change in its place.
-    async fn advance(&mut self) -> Result<(), Interrupt> {
-        loop {
-            let probe = self
-                .settled
-                .then(|| Probe { instance: self.checkpoint.instance.clone(), direct: self.instance().direct });
-            let quiet = {
-                let mut news = self.task.watch.news();
-                if news.stale {
-                    return Err(Interrupt::Stale);
-                }
-                if news.probe != probe {
-                    (news.probe, news.quiet) = (probe, None);
-                }
-                news.quiet
-            };
-            let position = self.checkpoint.position;
-            if let Some((_, head)) =
-                quiet.filter(|(since, _)| self.verified && position.after.is_none() && *since <= position.from)
-            {
-                self.pass(head.lsn, head);
-                return Ok(());
-            }
-
-            let progress = self.context.poller.progress();
-            let head = progress.head.ok_or(Interrupt::Stale)?;
-            if self.settled {
-                return self.stream(head.lsn, head).await;
-            }
-            // Read after the head, so the history holds every statement up to it.
-            self.history = capture::ddl_history(&self.context.server, &self.checkpoint.instance).await?;
-            self.follow_pipeline_file().await?;
-            let barrier = self.next_barrier();
-            self.stream(barrier.map_or(head.lsn, |barrier| barrier.lsn().previous().min(head.lsn)), head).await?;
-            match barrier {
-                Some(barrier) if self.checkpoint.position.from >= barrier.lsn() => self.cross(barrier).await?,
-                None if self.history_is_complete(progress) => self.settle().await?,
-                _ => return Ok(()),
-            }
-        }
-    }
-
-    pub fn instance(&self) -> &CaptureInstance {
-        let ours = self.live.instances.iter().find(|instance| instance.id == self.checkpoint.instance);
-        ours.or(self.live.instances.last()).expect("a followed table has an instance")
-    }
-
-    /// Nothing that was read may be published until this has passed after the read. A change table
+    /// Nothing that was read may be published until this has passed after the read. The server
     /// validates nothing: cleanup, a restore or an altered column all just give other rows.
     pub async fn guard(&mut self) -> Result<(), Interrupt> {
-        let Checkpoint { instance, position, anchor, .. } = &*self.checkpoint;
-        let footing = capture::footing(&self.context.server, instance, self.live.entry.object_id, anchor.lsn).await?;
-        let min_lsn: Lsn =
-            footing.min_lsn.filter(|_| footing.modified == Some(self.live.entry.modified)).ok_or(Interrupt::Stale)?;
-        if min_lsn > position.from {
-            return Err(Interrupt::Gap(format!(
-                "the table is at {position}, but CDC keeps changes only from LSN {min_lsn}. Its retention has run out, or it was turned off and on"
-            )));
+        if self.checkpoint.mode.is_cdc() { self.guard_changes().await } else { self.guard_polled().await }
+    }
+
+    pub async fn encoder(&mut self) -> Result<Encoder> {
+        Ok(Encoder::new(self.plan().await?, Arc::new(self.checkpoint.next_seq.into())))
+    }
+
+    /// Publishes a reader's events, with the position that `reach` gives the checkpoint.
+    pub async fn hand_over(
+        &mut self,
+        encoder: &mut Encoder,
+        reach: impl FnOnce(&mut Checkpoint),
+    ) -> Result<(), Interrupt> {
+        self.guard().await?;
+        let before = self.checkpoint.cursor.clone();
+        reach(self.checkpoint);
+        self.task.backoff.succeeded();
+        if encoder.events.count() > 0 {
+            self.checkpoint.next_seq = encoder.next_seq();
+            self.publish(std::mem::take(&mut encoder.events)).await?;
+        } else if self.checkpoint.cursor != before {
+            self.unpublished_since.get_or_insert_with(Instant::now);
         }
-        if anchor.lsn >= min_lsn && footing.anchor_ticks != Some(anchor.local_ticks) {
-            return Err(Interrupt::Gap(format!(
-                "the commit at LSN {} is no longer in the log's history, so the database has been restored",
-                anchor.lsn
-            )));
-        }
-        self.verified = true;
         Ok(())
     }
 
@@ -180,7 +142,7 @@ impl<'a> Table<'a> {
         self.context.publisher.publish(Batch { events, control: Vec::new(), checkpoint: self.checkpoint.clone() }).await
     }
 
-    pub async fn plan(&mut self) -> Result<Arc<Plan>, Error> {
+    pub async fn plan(&mut self) -> Result<Arc<Plan>> {
         if self.plan.is_none() {
             self.plan = Some(Arc::new(Plan::new(self.task, self.checkpoint).await?));
         }
@@ -192,7 +154,7 @@ impl<'a> Table<'a> {
             rows: snapshot.rows,
             estimate: self.live.estimated_rows.max(snapshot.rows),
         });
-        let detail = self.degradation();
+        let detail = self.checkpoint.mode.is_cdc().then(|| self.degradation()).flatten();
         let state = match (&detail, snapshot) {
             (Some(_), _) => State::Degraded,
             (None, Some(_)) => State::Snapshot,

@@ -1,33 +1,32 @@
 //! One table's task: finds the table, hands it to [`Table`] for as long as its description holds,
 //! and decides what follows each failure.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use rdkafka::Offset;
-use tracing::{error, info, warn};
+use tracing::{error, warn};
 
 use super::{
-    announcement::{announce_drop, announce_partitions},
-    capture_job,
-    context::Context,
-    poller::Watch,
-    selection,
-    table::Table,
+    announcement::announce_drop, capture_job, context::Context, encoder, mode, poller::Watch, preflight, table::Table,
 };
 use crate::{
-    config::{OnGap, Start, TableOptions},
+    config::{OnGap, TableOptions},
     kafka::journal::Journal,
     model::{
-        Error, FORMAT, Kind, Lsn, Result, TableName,
-        checkpoint::{Checkpoint, Position, Presence},
+        Error, Kind, Lsn, Result, TableName,
+        checkpoint::{Checkpoint, Presence},
         command::Commands,
         control::{Change, Reason},
+        cursor::{Cursor, Mode},
+        name::fingerprint,
         rules::{self, Outcome},
     },
     service::{Backoff, State},
     sqlserver::{
-        capture,
         catalog::{self, LiveTable},
+        query,
     },
 };
 
@@ -47,6 +46,7 @@ pub enum Interrupt {
     Stale,
     /// Changes have been lost before we read them.
     Gap(String),
+    Truncated,
     /// A row cannot be published, and reading it again will not help.
     BadRow(Error),
     Failed(Error),
@@ -68,10 +68,15 @@ pub struct Task {
     pub goal: Option<Lsn>,
     pub backoff: Backoff,
     /// The last one handed to the publisher.
-    checkpoint: Option<Checkpoint>,
+    pub checkpoint: Option<Checkpoint>,
     /// The position is of no use, and the table must be read anew.
     pub restart: Option<Reason>,
-    topic_checked: bool,
+    pub topic_checked: bool,
+    /// As last chosen. The checkpoint follows it with a reload.
+    pub mode: Mode,
+    /// A snapshot has begun since the task did.
+    pub has_reloaded: bool,
+    pub polled_at: Option<Instant>,
 }
 
 impl Task {
@@ -86,9 +91,23 @@ impl Task {
         let (commands, backoff) = (context.commands.clone(), Backoff::new(&context.run));
         context.run.board.update(&name, |status| {
             status.state = State::Starting;
-            status.position = checkpoint.as_ref().map(|checkpoint| checkpoint.position.to_string()).unwrap_or_default();
+            status.position = checkpoint.as_ref().map(|checkpoint| checkpoint.cursor.to_string()).unwrap_or_default();
         });
-        Self { context, name, options, watch, commands, goal, backoff, checkpoint, restart: None, topic_checked: false }
+        Self {
+            context,
+            name,
+            options,
+            watch,
+            commands,
+            goal,
+            backoff,
+            checkpoint,
+            restart: None,
+            topic_checked: false,
+            mode: Mode::Cdc,
+            has_reloaded: false,
+            polled_at: None,
+        }
     }
 
     pub async fn run(mut self, refused: Option<Error>) -> Result<Ended> {
@@ -134,7 +153,7 @@ impl Task {
 
     fn locate_failure(&self, failure: Error) -> Error {
         match (&self.checkpoint, failure.kind) {
-            (Some(checkpoint), Kind::Table) => failure.at(format!("{} stopped at {}", self.name, checkpoint.position)),
+            (Some(checkpoint), Kind::Table) => failure.at(format!("{} stopped at {}", self.name, checkpoint.cursor)),
             (None, Kind::Table) => failure.at(format!("{} cannot start", self.name)),
             _ => failure.at(&self.name),
         }
@@ -180,9 +199,12 @@ impl Task {
             Interrupt::Stale => tokio::time::sleep(Duration::from_millis(20)).await,
             Interrupt::Gap(_) | Interrupt::BadRow(_) if requested => {
                 // The change that mended a bad row holds it too, as its before image.
-                capture_job::pass_now(&self.context).await.map_err(Error::retry)?;
+                if self.mode.is_cdc() {
+                    capture_job::pass_now(&self.context).await.map_err(Error::retry)?;
+                }
                 self.restart = Some(Reason::Requested);
             }
+            Interrupt::Truncated => self.restart = Some(Reason::Truncate),
             Interrupt::Gap(cause) if self.options.on_gap == OnGap::Reload => {
                 warn!("{}: a gap in the changes: {cause}. Reloading the table", self.name);
                 self.restart = Some(Reason::Gap);
@@ -230,19 +252,8 @@ impl Task {
             self.await_change(LOOK_AGAIN).await;
             return Err(Interrupt::Stale);
         };
-        let Some(newest) = live.instances.last() else {
-            let off = catalog::database(&self.context.server)
-                .await
-                .err()
-                .unwrap_or_else(|| live.entry.no_capture(&self.context.config.user));
-            // Someone may be turning CDC off and on, which a reload will mend.
-            let waits = self.checkpoint.is_some() && self.goal.is_none();
-            return Err(if waits { Error::retry(off) } else { Error::table(off) }.into());
-        };
-        let is_ours =
-            |id| self.restart.is_none() && self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.instance == id);
-        let usable = newest.min_lsn.is_some() || live.instances.iter().any(|instance| is_ours(instance.id.clone()));
-        if !usable || self.context.poller.progress().head.is_none() {
+        self.choose_mode(&live).await?;
+        if self.mode.is_cdc() && !self.capture_has_begun(&live) {
             let waiting = format!("{} waits for the capture job to reach its capture instance", self.name);
             self.context.run.board.set_state(&self.name, State::Starting, Some(waiting));
             self.rest(Duration::from_secs(5)).await;
@@ -253,7 +264,7 @@ impl Task {
             Some(checkpoint) => self.check_topic(checkpoint).await?,
             None => self.first_checkpoint(&live).await?,
         };
-        if checkpoint.shape.object_id != live.entry.object_id {
+        if checkpoint.shape.object_id != live.entry.object_id || checkpoint.recipe != self.recipe() {
             self.restart.get_or_insert(Reason::Backfill);
         }
         let outcome = Table::new(self, live, &mut checkpoint).follow().await;
@@ -262,9 +273,38 @@ impl Task {
         outcome
     }
 
+    async fn choose_mode(&mut self, live: &LiveTable) -> Result<()> {
+        let (context, so_far) = (&self.context, self.checkpoint.as_ref().map(|checkpoint| checkpoint.mode));
+        let chosen =
+            mode::choose(&context.server, &context.database, &context.config.user, live, &self.options, so_far).await;
+        // Someone may be turning it off and on, which a reload will mend.
+        let waits = self.goal.is_none() && so_far.is_some_and(|mode| mode::is_turned_off(live, mode));
+        self.mode = chosen.map_err(|refusal| if waits { Error::retry(refusal) } else { refusal })?;
+        Ok(())
+    }
+
+    fn capture_has_begun(&self, live: &LiveTable) -> bool {
+        let ours = self.checkpoint.as_ref().filter(|_| self.restart.is_none()).map(|checkpoint| &checkpoint.cursor);
+        let has_ours = matches!(ours, Some(Cursor::Cdc(cursor)) if live.instances.iter().any(|instance| instance.id == cursor.instance));
+        let newest_begun = live.instances.last().is_some_and(|newest| newest.min_lsn.is_some());
+        (has_ours || newest_begun) && self.context.poller.progress().head.is_some()
+    }
+
+    pub fn recipe(&self) -> String {
+        let TableOptions { watermark, filter, query, hash_columns, .. } = &self.options;
+        let watermark = watermark.as_ref().filter(|_| self.mode == Mode::Watermark);
+        let hash_key = encoder::hash_key(&self.context)
+            .filter(|_| !hash_columns.is_empty())
+            .map(|key| hex::encode(ring::hmac::sign(&key, b"recipe")));
+        fingerprint(&serde_json::json!([self.mode, watermark, filter, query, hash_key]).to_string())
+    }
+
     /// The table that this stream follows, wherever a rename has put it, or else the one that has
     /// taken its name. Publishes the drop of one that is gone.
     async fn find(&mut self) -> Result<Option<LiveTable>> {
+        if self.options.query.is_some() {
+            return preflight::describe(&self.context.server, query::entry(&self.name), &self.options).await.map(Some);
+        }
         let object_id = self.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.shape.object_id);
         let found = catalog::locate(&self.context.server, &self.name, object_id).await?;
         let named = found.iter().find(|entry| entry.name == self.name);
@@ -283,84 +323,5 @@ impl Task {
         let mut live = catalog::describe(&self.context.server, entry.clone()).await?;
         live.name_taken = named.is_some_and(|named| named.object_id != entry.object_id);
         Ok(Some(live))
-    }
-
-    async fn first_checkpoint(&mut self, live: &LiveTable) -> Result<Checkpoint> {
-        let (context, instance) = (self.context.clone(), live.instances.last().expect("the table has an instance"));
-        let shape = selection::shape(live, instance, &self.options, &[], &[])?;
-        selection::report_omissions(live, &shape, &self.options);
-        if self.options.start == Start::Now && self.goal.is_none() {
-            capture_job::pass_now(&context).await.map_err(Error::retry)?;
-        }
-        let (anchor, _) = capture::head(&context.server, None).await?;
-        let anchor = anchor.ok_or_else(|| Error::retry("the capture job has not run yet"))?;
-        let (topic, ends) = self.make_topic().await?;
-        info!("{}: publishing to {topic}", self.name);
-        self.restart = Some(Reason::First);
-        self.topic_checked = true;
-        Ok(Checkpoint {
-            format: FORMAT,
-            database: context.database.clone(),
-            table: self.name.clone(),
-            topic,
-            stream: fastrand::i64(1..1 << 53),
-            epoch: 0,
-            next_seq: 1,
-            ends,
-            shape,
-            instance: instance.id.clone(),
-            position: Position::at(anchor.lsn),
-            anchor,
-            ddl_lsn: Lsn::ZERO,
-            snapshot: None,
-            next_command: 0,
-            presence: Presence::Present,
-            hold: None,
-            retired_instance: None,
-        })
-    }
-
-    async fn make_topic(&self) -> Result<(String, Vec<i64>)> {
-        let cluster = &self.context.cluster;
-        let named = |force_suffix| {
-            cluster.topics.data(&cluster.config, &self.context.database, &self.name, &self.options, force_suffix)
-        };
-        let (topic, partitions) = match cluster.try_ensure(&named(false)).await? {
-            Some(partitions) => (named(false).name, partitions),
-            None => (named(true).name, cluster.ensure(&named(true)).await?),
-        };
-        let ends = cluster.offsets(&topic, partitions, Offset::End).await?;
-        Ok((topic, ends))
-    }
-
-    /// Makes sure that the topic is still the one that the checkpoint describes.
-    async fn check_topic(&mut self, mut checkpoint: Checkpoint) -> Result<Checkpoint> {
-        if self.topic_checked {
-            return Ok(checkpoint);
-        }
-        let cluster = &self.context.cluster;
-        let ends = match cluster.partition_count(&checkpoint.topic).await? {
-            Some(partitions) => cluster.offsets(&checkpoint.topic, partitions, Offset::End).await?,
-            None => Vec::new(),
-        };
-        if ends.len() >= checkpoint.ends.len() && ends.iter().zip(&checkpoint.ends).all(|(now, then)| now >= then) {
-            if ends.len() > checkpoint.ends.len() {
-                checkpoint.ends.extend(&ends[checkpoint.ends.len()..]);
-                announce_partitions(&self.context, &mut checkpoint).await?;
-            }
-        } else if self.snapshot_requested(&checkpoint)? {
-            (checkpoint.topic, checkpoint.ends) = self.make_topic().await?;
-            checkpoint.stream = fastrand::i64(1..1 << 53);
-            self.restart = Some(Reason::Requested);
-        } else {
-            return Err(Error::table(format!(
-                "its topic {} has been deleted or made again, and has lost events. To fill it anew, {}",
-                checkpoint.topic,
-                self.reload_remedy()
-            )));
-        }
-        self.topic_checked = true;
-        self.checkpoint = Some(checkpoint.clone());
-        Ok(checkpoint)
     }
 }

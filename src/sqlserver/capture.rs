@@ -3,7 +3,7 @@
 use super::{Row, Server, Statement};
 use crate::model::{
     Lsn, Result, TableName,
-    checkpoint::{Anchor, Instance},
+    cursor::{Anchor, Instance},
     name::{bracket, literal},
 };
 
@@ -18,6 +18,7 @@ pub struct CaptureInstance {
     /// The login may select from the change table, and the server records the order of changes.
     pub direct: bool,
     pub may_join_times: bool,
+    pub has_net_changes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +61,7 @@ pub async fn instances(server: &Server, table: &TableName) -> Result<Vec<Capture
             columns: columns.into_iter().map(|(_, id, name)| (id, name)).collect(),
             direct: granted(1)? && granted(2)?,
             may_join_times: granted(3)?,
+            has_net_changes: row.get(7)?,
         };
         instances.push(((row.get::<i64>(12)?, instance.min_lsn.is_none(), instance.min_lsn), instance));
     }
@@ -78,6 +80,10 @@ pub(super) fn change_table(instance: &Instance) -> String {
 
 pub(super) fn change_function(instance: &Instance) -> String {
     format!("cdc.{}", bracket(&format!("fn_cdc_get_all_changes_{}", instance.name)))
+}
+
+pub(super) fn net_function(instance: &Instance) -> String {
+    format!("cdc.{}", bracket(&format!("fn_cdc_get_net_changes_{}", instance.name)))
 }
 
 /// In log order. A statement appears only once capture has reached it.

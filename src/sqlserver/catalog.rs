@@ -5,15 +5,25 @@ use std::collections::BTreeMap;
 use super::{
     Row, Server, Statement,
     capture::{self, CaptureInstance},
+    connection::unless_refused,
 };
-use crate::model::{
-    Error, Result, SqlType, TableName,
-    name::{bracket, literal},
-};
+use crate::model::{Error, Result, SqlType, TableName};
 
-const TABLES: &str = "SELECT t.object_id, s.name, t.name, t.modify_date, t.is_tracked_by_cdc \
-     FROM sys.tables AS t JOIN sys.schemas AS s ON s.schema_id = t.schema_id \
-     WHERE t.is_ms_shipped = 0 AND s.name <> N'cdc'";
+const TABLES: &str = "SELECT o.object_id, s.name, o.name, o.modify_date, t.is_tracked_by_cdc, c.begin_version, c.object_id \
+     FROM sys.objects AS o JOIN sys.schemas AS s ON s.schema_id = o.schema_id \
+     LEFT JOIN sys.tables AS t ON t.object_id = o.object_id \
+     LEFT JOIN sys.change_tracking_tables AS c ON c.object_id = o.object_id \
+     WHERE o.type IN ('U', 'V') AND o.is_ms_shipped = 0 AND s.name <> N'cdc'";
+
+#[derive(Clone, Debug)]
+pub struct Database {
+    /// As the server spells it.
+    pub name: String,
+    pub has_cdc: bool,
+    pub is_secondary: bool,
+    /// Azure SQL Database does not show recovery forks.
+    pub shows_fork: bool,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -21,12 +31,15 @@ pub struct Entry {
     pub name: TableName,
     /// Ticks on the server's clock. Every DDL statement on the table moves it.
     pub modified: i64,
-    pub tracked: bool,
+    pub is_view: bool,
+    pub has_cdc: bool,
+    /// Its first Change Tracking version, if that is on.
+    pub tracked_since: Option<i64>,
     /// The ids of its change tables. Filled only by [`list`].
     pub instances: Vec<i32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LiveColumn {
     pub id: i32,
     pub name: String,
@@ -35,8 +48,9 @@ pub struct LiveColumn {
     pub sql_type: Option<SqlType>,
     pub collation: Option<String>,
     pub nullable: bool,
-    /// Computed, or a column set: change rows hold NULL for it.
-    pub derived: bool,
+    /// Change rows hold NULL for it.
+    pub computed: bool,
+    pub is_identity: bool,
 }
 
 /// A unique index with no filter. Each column comes with whether it descends.
@@ -47,9 +61,12 @@ pub struct LiveTable {
     pub entry: Entry,
     /// Ticks on the server's clock. Every DDL statement that shaped the table committed earlier.
     pub described_at: i64,
+    /// The SELECT that it stands for, unless it is a table.
+    pub query: Option<String>,
     pub columns: Vec<LiveColumn>,
     /// Those without NULLs, the primary key first.
     pub unique_indexes: Vec<UniqueIndex>,
+    pub has_primary_key: bool,
     pub estimated_rows: u64,
     /// It was renamed, and another table has the name that it had.
     pub name_taken: bool,
@@ -57,17 +74,38 @@ pub struct LiveTable {
     pub instances: Vec<CaptureInstance>,
 }
 
-/// The database's name as the server spells it, once CDC is known to be on.
-pub async fn database(server: &Server) -> Result<String> {
-    let row = server.row("SELECT name, is_cdc_enabled FROM sys.databases WHERE name = DB_NAME()").await?;
-    let name: String = row.get(0)?;
-    if !row.get::<bool>(1)? {
-        return Err(Error::process(format!(
-            "CDC is turned off for the database {name}. Have a DBA run: USE {}; EXEC sys.sp_cdc_enable_db;",
-            bracket(&name)
-        )));
-    }
-    Ok(name)
+const FORK: &str =
+    "SELECT CAST(recovery_fork_guid AS nvarchar(36)) FROM sys.database_recovery_status WHERE database_id = DB_ID()";
+
+pub async fn database(server: &Server) -> Result<Database> {
+    let sql = "SELECT name, is_cdc_enabled, CAST(DATABASEPROPERTYEX(DB_NAME(), 'Updateability') AS nvarchar(20)) \
+         FROM sys.databases WHERE name = DB_NAME()";
+    let row = server.row(sql).await?;
+    let shows_fork = unless_refused(server.rows(FORK).await)?.is_some();
+    Ok(Database {
+        name: row.get(0)?,
+        has_cdc: row.get(1)?,
+        is_secondary: row.get::<String>(2)? == "READ_ONLY",
+        shows_fork,
+    })
+}
+
+/// What must still hold after a read that does not go through CDC.
+pub struct Footing {
+    pub modified: Option<i64>,
+    pub fork: Option<String>,
+}
+
+pub async fn footing(server: &Server, database: &Database, object_id: i32) -> Result<Footing> {
+    let fork = if database.shows_fork { FORK } else { "NULL" };
+    let sql = format!("SELECT (SELECT modify_date FROM sys.objects WHERE object_id = @P1), ({fork})");
+    let row = server.row(Statement::new(sql, [object_id.into()])).await?;
+    Ok(Footing { modified: row.get(0)?, fork: row.get(1)? })
+}
+
+pub async fn has_rows(server: &Server, table: &TableName) -> Result<bool> {
+    let statement = Statement::new(format!("SELECT TOP (1) 1 FROM {}", table.quoted()), []);
+    Ok(server.lease().await?.first_row(statement).await?.is_some())
 }
 
 /// Changes whenever an object is made, altered or dropped, capture instances included.
@@ -79,7 +117,7 @@ pub async fn fingerprint(server: &Server) -> Result<(i32, Option<i32>)> {
 pub async fn list(server: &Server) -> Result<BTreeMap<TableName, Entry>> {
     let entries = server.rows(TABLES).await?.iter().map(entry).collect::<Result<Vec<_>>>()?;
     let mut by_id: BTreeMap<i32, Entry> = entries.into_iter().map(|entry| (entry.object_id, entry)).collect();
-    if by_id.values().any(|entry| entry.tracked) {
+    if by_id.values().any(|entry| entry.has_cdc) {
         for row in server.rows("EXEC sys.sp_cdc_help_change_data_capture").await? {
             if let Some(entry) = by_id.get_mut(&row.get(4)?) {
                 entry.instances.push(row.get(3)?);
@@ -91,23 +129,36 @@ pub async fn list(server: &Server) -> Result<BTreeMap<TableName, Entry>> {
 
 /// The table that has this name now, and the one that has this id: a rename parts them.
 pub async fn locate(server: &Server, name: &TableName, object_id: i32) -> Result<Vec<Entry>> {
-    let sql = format!("{TABLES} AND (t.object_id = @P1 OR (s.name = @P2 AND t.name = @P3))");
+    let sql = format!("{TABLES} AND (o.object_id = @P1 OR (s.name = @P2 AND o.name = @P3))");
     let parameters = [object_id.into(), name.schema.as_str().into(), name.name.as_str().into()];
     server.rows(Statement::new(sql, parameters)).await?.iter().map(entry).collect()
 }
 
 fn entry(row: &Row) -> Result<Entry> {
     let name = TableName::new(row.get::<String>(1)?, row.get::<String>(2)?);
-    Ok(Entry { object_id: row.get(0)?, name, modified: row.get(3)?, tracked: row.get(4)?, instances: Vec::new() })
+    let (has_cdc, tracked) = (row.get::<Option<bool>>(4)?, row.get::<Option<i32>>(6)?.is_some());
+    let tracked_since = tracked.then_some(row.get::<Option<i64>>(5)?.unwrap_or(0));
+    Ok(Entry {
+        object_id: row.get(0)?,
+        name,
+        modified: row.get(3)?,
+        is_view: has_cdc.is_none(),
+        has_cdc: has_cdc == Some(true),
+        tracked_since,
+        instances: Vec::new(),
+    })
 }
 
 pub async fn describe(server: &Server, entry: Entry) -> Result<LiveTable> {
+    if entry.is_view {
+        return super::query::describe(server, format!("SELECT * FROM {}", entry.name.quoted()), entry).await;
+    }
     // Alias types have ids above 255, and travel as their base type.
     let sql = "SELECT column_id, name, \
          TYPE_NAME(CASE WHEN user_type_id > 255 AND system_type_id <> 240 THEN system_type_id ELSE user_type_id END), \
-         max_length, precision, scale, collation_name, is_nullable, is_computed, is_column_set \
-         FROM sys.columns WHERE object_id = @P1 ORDER BY column_id; \
-         SELECT i.index_id, c.column_id, c.is_descending_key \
+         max_length, precision, scale, collation_name, is_nullable, is_computed, is_identity \
+         FROM sys.columns WHERE object_id = @P1 AND is_column_set = 0 ORDER BY column_id; \
+         SELECT i.index_id, c.column_id, c.is_descending_key, i.is_primary_key \
          FROM sys.indexes AS i JOIN sys.index_columns AS c ON c.object_id = i.object_id AND c.index_id = i.index_id \
          WHERE i.object_id = @P1 AND c.object_id = @P1 AND i.is_unique = 1 AND i.has_filter = 0 AND i.is_disabled = 0 \
          AND i.is_hypothetical = 0 AND c.key_ordinal > 0 ORDER BY i.is_primary_key DESC, i.index_id, c.key_ordinal; \
@@ -118,6 +169,7 @@ pub async fn describe(server: &Server, entry: Entry) -> Result<LiveTable> {
     };
     let columns = columns.iter().map(column).collect::<Result<Vec<_>>>()?;
 
+    let has_primary_key = index_columns.first().map_or(Ok(false), |row| row.get(3))?;
     let index_columns = index_columns.iter().map(|row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))));
     let index_columns = index_columns.collect::<Result<Vec<(i32, (i32, bool))>>>()?;
     let not_null = |id: i32| columns.iter().any(|column| column.id == id && !column.nullable);
@@ -128,8 +180,18 @@ pub async fn describe(server: &Server, entry: Entry) -> Result<LiveTable> {
         .collect();
 
     let (described_at, estimated_rows) = (size[0].get(0)?, size[0].get::<Option<i64>>(1)?.unwrap_or(0).unsigned_abs());
-    let instances = if entry.tracked { capture::instances(server, &entry.name).await? } else { Vec::new() };
-    Ok(LiveTable { entry, described_at, columns, unique_indexes, estimated_rows, name_taken: false, instances })
+    let instances = if entry.has_cdc { capture::instances(server, &entry.name).await? } else { Vec::new() };
+    Ok(LiveTable {
+        entry,
+        query: None,
+        has_primary_key,
+        described_at,
+        columns,
+        unique_indexes,
+        estimated_rows,
+        name_taken: false,
+        instances,
+    })
 }
 
 fn column(row: &Row) -> Result<LiveColumn> {
@@ -141,33 +203,21 @@ fn column(row: &Row) -> Result<LiveColumn> {
         type_name,
         collation: row.get(6)?,
         nullable: row.get(7)?,
-        derived: row.get::<bool>(8)? || row.get(9)?,
+        computed: row.get(8)?,
+        is_identity: row.get(9)?,
     })
 }
 
 impl LiveTable {
+    /// What goes before `AS t` in a FROM clause. The line break ends a comment at the query's end.
+    pub fn relation(&self) -> String {
+        match &self.query {
+            Some(query) if !self.entry.is_view => format!("({query}\n)"),
+            _ => self.entry.name.quoted(),
+        }
+    }
+
     pub fn column(&self, id: i32) -> Option<&LiveColumn> {
         self.columns.iter().find(|column| column.id == id)
-    }
-}
-
-impl Entry {
-    /// Why this table has no capture instance that we can read, with the cure.
-    pub fn no_capture(&self, user: &str) -> Error {
-        let TableName { schema, name } = &self.name;
-        Error::table(match self.tracked {
-            true => format!(
-                "this login may not read the table's changes. Have a DBA run: GRANT SELECT ON {} TO {}; \
-                 and add the user to the capture instance's gating role, if it has one",
-                self.name.quoted(),
-                bracket(user)
-            ),
-            false => format!(
-                "CDC is turned off for this table. Have a DBA run: \
-                 EXEC sys.sp_cdc_enable_table @source_schema = {}, @source_name = {}, @role_name = NULL;",
-                literal(schema),
-                literal(name)
-            ),
-        })
     }
 }

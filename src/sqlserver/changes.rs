@@ -4,12 +4,12 @@ use std::fmt::Write;
 
 use super::{
     Row, Server, Statement,
-    capture::{CaptureInstance, change_function, change_table},
-    projection::Projection,
+    capture::{CaptureInstance, change_function, change_table, net_function},
+    projection::{Projection, passes},
 };
 use crate::model::{
     Lsn, Result, Value,
-    checkpoint::{Instance, Position, RowId},
+    cursor::{Instance, Position, RowId},
     name::literal,
 };
 
@@ -19,18 +19,19 @@ pub const BEFORE_UPDATE: i32 = 3;
 pub const AFTER_UPDATE: i32 = 4;
 
 /// The cells of a change row that come before the table's own.
-pub const HEADER_CELLS: usize = 6;
+pub const HEADER_CELLS: usize = 7;
 
 pub struct ChangeRow {
     pub commit: Lsn,
     pub id: RowId,
+    pub in_filter: bool,
     pub row: Row,
 }
 
 impl ChangeRow {
     pub fn new(row: Row) -> Result<Self> {
         let id = RowId { seqval: row.get(1)?, operation: row.get(2)?, command_id: row.get(3)? };
-        Ok(Self { commit: row.get(0)?, id, row })
+        Ok(Self { commit: row.get(0)?, id, in_filter: row.get(6)?, row })
     }
 
     /// Ticks on the server's clock. Absent only when cleanup has passed the commit.
@@ -54,13 +55,19 @@ pub fn reads_directly(instance: &CaptureInstance, position: Position) -> bool {
 }
 
 /// Every change after `position`, up to and including the commit `through`.
-pub fn read(instance: &CaptureInstance, projection: &Projection, position: Position, through: Lsn) -> Statement {
+pub fn read(
+    instance: &CaptureInstance,
+    projection: &Projection,
+    filter: Option<&str>,
+    position: Position,
+    through: Lsn,
+) -> Statement {
     let mut statement = Statement::default();
     let mut lsn = |lsn: Lsn| format!("CAST({} AS binary(10))", statement.bind(lsn));
     let (from, to) = (lsn(position.from), lsn(through));
     let direct = reads_directly(instance, position);
 
-    let mut filter = format!("t.[__$start_lsn] >= {from} AND t.[__$start_lsn] <= {to}");
+    let mut window = format!("t.[__$start_lsn] >= {from} AND t.[__$start_lsn] <= {to}");
     if let Some(after) = position.after {
         let seqval = lsn(after.seqval);
         let operation = statement.bind(after.operation);
@@ -69,7 +76,7 @@ pub fn read(instance: &CaptureInstance, projection: &Projection, position: Posit
         if let Some(command) = after.command_id.map(|id| statement.bind(id)) {
             later = format!("t.[__$command_id] > {command} OR (t.[__$command_id] = {command} AND ({later}))");
         }
-        let _ = write!(filter, " AND (t.[__$start_lsn] > {from} OR {later})");
+        let _ = write!(window, " AND (t.[__$start_lsn] > {from} OR {later})");
     }
     let (source, command, order) = match direct {
         true => (change_table(&instance.id), "t.[__$command_id]", "t.[__$command_id], "),
@@ -77,17 +84,43 @@ pub fn read(instance: &CaptureInstance, projection: &Projection, position: Posit
             (format!("{}({from}, {to}, N'all update old')", change_function(&instance.id)), "CAST(NULL AS int)", "")
         }
     };
-    let (time, join) = match instance.may_join_times {
-        true => ("m.tran_end_time", " LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = t.[__$start_lsn]"),
-        false => ("sys.fn_cdc_map_lsn_to_time(t.[__$start_lsn])", ""),
-    };
+    let (time, join) = commit_time(instance);
     statement.sql = format!(
-        "SELECT t.[__$start_lsn], t.[__$seqval], t.[__$operation], {command}, t.[__$update_mask], {time}, {} \
-         FROM {source} AS t{}{join} WHERE {filter} ORDER BY t.[__$start_lsn], {order}t.[__$seqval], t.[__$operation]",
+        "SELECT t.[__$start_lsn], t.[__$seqval], t.[__$operation], {command}, t.[__$update_mask], {time}, {}, {} \
+         FROM {source} AS t{}{join} WHERE {window} ORDER BY t.[__$start_lsn], {order}t.[__$seqval], t.[__$operation]",
+        passes(filter),
         projection.select_list(),
         projection.size_check(),
     );
     statement
+}
+
+/// One row for each key that changed, with no before image and no place within its commit.
+pub fn read_net(
+    instance: &CaptureInstance,
+    projection: &Projection,
+    filter: Option<&str>,
+    from: Lsn,
+    through: Lsn,
+) -> Statement {
+    let (time, join) = commit_time(instance);
+    let sql = format!(
+        "SELECT t.[__$start_lsn], t.[__$start_lsn], t.[__$operation], CAST(NULL AS int), t.[__$update_mask], {time}, {}, {} \
+         FROM {}(CAST(@P1 AS binary(10)), CAST(@P2 AS binary(10)), N'all') AS t{}{join} ORDER BY t.[__$start_lsn], t.[__$operation]",
+        passes(filter),
+        projection.select_list(),
+        net_function(&instance.id),
+        projection.size_check(),
+    );
+    Statement::new(sql, [from.into(), through.into()])
+}
+
+/// The expression, and the join that it needs.
+fn commit_time(instance: &CaptureInstance) -> (&'static str, &'static str) {
+    match instance.may_join_times {
+        true => ("m.tran_end_time", " LEFT JOIN cdc.lsn_time_mapping AS m ON m.start_lsn = t.[__$start_lsn]"),
+        false => ("sys.fn_cdc_map_lsn_to_time(t.[__$start_lsn])", ""),
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,9 +4,9 @@ use std::{collections::HashMap, sync::Mutex};
 
 use tracing::warn;
 
-use super::{Server, Statement};
+use super::{Server, Statement, connection::unless_refused};
 use crate::model::{
-    Error, Kind, Result, Value,
+    Error, Result, Value,
     checkpoint::Parameter,
     value::{TICKS_PER_MILLISECOND, TICKS_PER_MINUTE},
 };
@@ -94,12 +94,5 @@ impl Clock {
 
     fn offsets(&self) -> std::sync::MutexGuard<'_, HashMap<i64, (i64, i64)>> {
         self.offsets.lock().expect("no panic while the offsets are locked")
-    }
-}
-
-fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.kind == Kind::Table => Ok(None),
-        other => other.map(Some),
     }
 }

@@ -147,6 +147,7 @@ impl Server {
         login.application_name("tailrace");
         login.authentication(AuthMethod::sql_server(&self.config.user, self.config.password.expose()));
         login.packet_size(32_767);
+        login.readonly(self.config.read_only);
         login.command_timeout(Some(self.config.query_timeout));
         match &self.config.ca_file {
             _ if self.config.trust_server_certificate => login.trust_cert(),
@@ -250,5 +251,13 @@ impl Rows<'_> {
         let item = self.stream.next().await.transpose().map_err(|error| self.server.explain(error))?;
         *self.ended = item.is_none();
         Ok(item)
+    }
+}
+
+/// For a question that some servers or logins cannot ask.
+pub fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind == Kind::Table => Ok(None),
+        other => other.map(Some),
     }
 }

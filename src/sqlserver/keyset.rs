@@ -4,19 +4,18 @@
 use super::{
     Row, Statement,
     catalog::{LiveColumn, LiveTable},
-    projection::Projection,
+    projection::{self, Projection},
 };
 use crate::model::{
     SqlType, Value,
     checkpoint::{Parameter, Range},
-    name::bracket,
     types::Wire,
 };
 
 #[derive(Clone)]
 pub struct KeyColumn {
     pub id: i32,
-    pub name: String,
+    pub reference: String,
     pub sql_type: SqlType,
     collation: Option<String>,
     descending: bool,
@@ -25,8 +24,11 @@ pub struct KeyColumn {
 /// A table and some of its columns in order. With no columns, the table is one range.
 #[derive(Clone)]
 pub struct Keyset {
-    table: String,
+    relation: String,
+    filter: Option<String>,
     pub columns: Vec<KeyColumn>,
+    /// No two rows share the columns, and none has NULL in them.
+    pub unique: bool,
 }
 
 impl KeyColumn {
@@ -35,15 +37,11 @@ impl KeyColumn {
         let sql_type = column.sql_type.filter(|sql_type| sql_type.wire() != Wire::Variant)?;
         Some(KeyColumn {
             id: column.id,
-            name: column.name.clone(),
+            reference: projection::reference(&column.name),
             sql_type,
             collation: column.collation.clone(),
             descending,
         })
-    }
-
-    fn reference(&self) -> String {
-        format!("t.{}", bracket(&self.name))
     }
 
     /// Undoes [`SqlType::select`] for a parameter.
@@ -75,20 +73,23 @@ pub fn bound(projection: &Projection, row: &Row, indexes: impl IntoIterator<Item
 }
 
 impl Keyset {
-    /// On the table's best unique index, which need not be the key that events carry.
-    pub fn for_paging(live: &LiveTable) -> Keyset {
-        let keyset = live.unique_indexes.iter().find_map(|index| Keyset::new(live, index.iter().copied()));
-        keyset.unwrap_or(Keyset { table: live.entry.name.quoted(), columns: Vec::new() })
+    /// The whole table as one range.
+    pub fn whole(live: &LiveTable, filter: Option<&str>) -> Keyset {
+        Keyset {
+            relation: live.relation(),
+            filter: filter.map(projection::condition),
+            columns: Vec::new(),
+            unique: false,
+        }
     }
 
-    pub fn on(live: &LiveTable, column_ids: &[i32]) -> Option<Keyset> {
-        Keyset::new(live, column_ids.iter().map(|id| (*id, false)))
-    }
-
-    fn new(live: &LiveTable, columns: impl Iterator<Item = (i32, bool)>) -> Option<Keyset> {
-        let columns =
-            columns.map(|(id, descending)| KeyColumn::new(live.column(id)?, descending)).collect::<Option<_>>()?;
-        Some(Keyset { table: live.entry.name.quoted(), columns })
+    /// `None` if a bound could not be sent back. Each column comes with whether it descends.
+    pub fn on(&self, live: &LiveTable, columns: impl IntoIterator<Item = (i32, bool)>, unique: bool) -> Option<Keyset> {
+        let columns = columns
+            .into_iter()
+            .map(|(id, descending)| KeyColumn::new(live.column(id)?, descending))
+            .collect::<Option<_>>()?;
+        Some(Keyset { columns, unique, ..self.clone() })
     }
 
     /// Ranges keep their meaning for as long as this stays the same.
@@ -102,22 +103,40 @@ impl Keyset {
 
     pub fn read(&self, projection: &Projection, range: &Range) -> Statement {
         let mut statement = Statement::default();
-        let after = range.after.as_ref().map(|key| self.beyond(key, Side::After, &mut statement));
-        let through = range.through.as_ref().map(|key| self.beyond(key, Side::Through, &mut statement));
-        let order = self.columns.iter().map(|column| column.reference() + if column.descending { " DESC" } else { "" });
-        statement.sql = self.select(projection)
-            + &clause("WHERE", " AND ", after.into_iter().chain(through))
-            + &clause("ORDER BY", ", ", order);
+        let after = range.after.as_ref().map(|key| self.after(key, &mut statement));
+        let mut through = range.through.as_ref().map(|key| self.beyond(key, Side::Through, &mut statement));
+        if let Some(through) = through.as_mut().filter(|_| !self.unique && after.is_none()) {
+            *through = format!("({through} OR {} IS NULL)", self.columns[0].reference);
+        }
+        let order = if self.unique { self.order_by() } else { String::new() };
+        statement.sql = self.select(projection, after.into_iter().chain(through)) + &order;
         statement
+    }
+
+    pub fn after(&self, key: &[Parameter], statement: &mut Statement) -> String {
+        self.beyond(key, Side::After, statement)
+    }
+
+    fn order_by(&self) -> String {
+        clause(
+            "ORDER BY",
+            ", ",
+            self.columns.iter().map(|column| column.reference.clone() + if column.descending { " DESC" } else { "" }),
+        )
     }
 
     /// The key that ends a range of `rows` rows. No row means that fewer are left.
     pub fn boundary(&self, after: Option<Vec<Parameter>>, rows: u32) -> (Statement, Projection) {
         let mut projection = Projection::new(0, usize::MAX);
         for column in &self.columns {
-            projection.push(Some(&column.name), column.sql_type);
+            projection.push(Some(column.reference.clone()), column.sql_type);
         }
-        let mut statement = self.read(&projection, &Range { after, through: None });
+        let mut statement = Statement::default();
+        let lower = after.map_or_else(
+            || format!("{} IS NOT NULL", self.columns[0].reference),
+            |key| self.after(&key, &mut statement),
+        );
+        statement.sql = self.select(&projection, [lower]) + &self.order_by();
         let skip = statement.bind(Parameter::Int(i64::from(rows) - 1));
         statement.sql += &format!(" OFFSET {skip} ROWS FETCH NEXT 1 ROWS ONLY");
         (statement, projection)
@@ -129,19 +148,24 @@ impl Keyset {
             .columns
             .iter()
             .zip(key)
-            .map(|(column, value)| format!("{} = {}", column.reference(), column.typed(&statement.bind(value))));
-        statement.sql = self.select(projection) + &clause("WHERE", " AND ", equal);
+            .map(|(column, value)| format!("{} = {}", column.reference, column.typed(&statement.bind(value))));
+        statement.sql = self.select(projection, equal);
         statement
     }
 
     /// Returns a row if two rows share these columns.
     pub fn any_duplicate(&self) -> Statement {
-        let group = clause("GROUP BY", ", ", self.columns.iter().map(KeyColumn::reference));
-        Statement::new(format!("SELECT TOP (1) 1 FROM {} AS t{group} HAVING COUNT_BIG(*) > 1", self.table), [])
+        let group = clause("GROUP BY", ", ", self.columns.iter().map(|column| column.reference.clone()));
+        let filter = clause("WHERE", "", self.filter.iter().cloned());
+        Statement::new(
+            format!("SELECT TOP (1) 1 FROM {} AS t{filter}{group} HAVING COUNT_BIG(*) > 1", self.relation),
+            [],
+        )
     }
 
-    fn select(&self, projection: &Projection) -> String {
-        format!("SELECT {} FROM {} AS t{}", projection.select_list(), self.table, projection.size_check())
+    fn select(&self, projection: &Projection, conditions: impl IntoIterator<Item = String>) -> String {
+        let filter = clause("WHERE", " AND ", conditions.into_iter().chain(self.filter.clone()));
+        format!("SELECT {} FROM {} AS t{}{filter}", projection.select_list(), self.relation, projection.size_check())
     }
 
     /// T-SQL cannot compare rows, so this spells it out: `a >= A AND (a > A OR (a = A AND b > B))`.
@@ -149,7 +173,7 @@ impl Keyset {
         let terms: Vec<(String, &str, String)> = (self.columns.iter().zip(key))
             .map(|(column, value)| {
                 let sign = if (side == Side::After) != column.descending { ">" } else { "<" };
-                (column.reference(), sign, column.typed(&statement.bind(value.clone())))
+                (column.reference.clone(), sign, column.typed(&statement.bind(value.clone())))
             })
             .collect();
         let ((column, sign, value), leading) = terms.split_last().expect("a bound has a column");

@@ -7,7 +7,10 @@ pub mod clock;
 mod connection;
 pub mod keyset;
 pub mod projection;
+pub mod query;
 mod row;
+pub mod tracking;
+pub mod watermark;
 
 pub use connection::{Server, Statement};
 pub use row::Row;

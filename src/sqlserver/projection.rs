@@ -2,7 +2,7 @@
 //! the stream share it, so a value arrives the same by either.
 
 use super::Row;
-use crate::model::{SqlType, Value, name::bracket, types::Wire};
+use crate::model::{Column, SqlType, Value, name::bracket, types::Wire};
 
 pub struct Projection {
     first_cell: usize,
@@ -30,23 +30,27 @@ pub enum Cell<'a> {
 }
 
 impl Projection {
-    /// For columns of the table aliased `t`, after `first_cell` cells of the caller's own.
+    /// Its cells come after `first_cell` cells of the caller's own.
     pub fn new(first_cell: usize, max_bytes: usize) -> Self {
         Self { first_cell, cells: 0, expressions: Vec::new(), columns: Vec::new(), sizes: Vec::new(), max_bytes }
     }
 
-    /// Adds a column, and returns its index.
-    pub fn push(&mut self, name: Option<&str>, sql_type: SqlType) -> usize {
+    /// The cell after its last.
+    pub fn end(&self) -> usize {
+        self.first_cell + self.cells
+    }
+
+    /// Adds the value of an expression, and returns its index.
+    pub fn push(&mut self, expression: Option<String>, sql_type: SqlType) -> usize {
         let mut selected = Selected { cell: None, wire: sql_type.wire(), size_cell: None };
-        if let Some(name) = name {
-            let cell = self.first_cell + self.cells;
-            let column = format!("t.{}", bracket(name));
+        if let Some(column) = expression {
+            let cell = self.end();
             let mut expression = sql_type.select(&column);
             // The driver reads a row whole, so the server must hold back one that is too large.
             if let Some(ratio) = sql_type.large_value_ratio() {
                 let (limit, stored) = (self.max_bytes, format!("CAST(DATALENGTH({column}) AS bigint)"));
                 expression = format!(
-                    "CASE WHEN z.bytes <= {limit} THEN {expression} END, CASE WHEN z.bytes > {limit} THEN {stored} END"
+                    "CASE WHEN z.[__$bytes] <= {limit} THEN {expression} END, CASE WHEN z.[__$bytes] > {limit} THEN {stored} END"
                 );
                 self.sizes.push(format!("ISNULL({stored}, 0) / {ratio}"));
                 selected.size_cell = Some(cell + 1);
@@ -67,7 +71,7 @@ impl Projection {
     pub fn size_check(&self) -> String {
         match self.sizes.is_empty() {
             true => String::new(),
-            false => format!(" CROSS APPLY (SELECT {} AS bytes) AS z", self.sizes.join(" + ")),
+            false => format!(" CROSS APPLY (SELECT {} AS [__$bytes]) AS z", self.sizes.join(" + ")),
         }
     }
 
@@ -105,4 +109,28 @@ fn decode<'a>(utf16: &[u8], text: &'a mut String) -> Cell<'a> {
         decoded.unwrap_or(char::REPLACEMENT_CHARACTER)
     }));
     if mended { Cell::Mended(text) } else { Cell::Exact(Value::Text(text)) }
+}
+
+/// A column of the table aliased `t`.
+pub fn reference(name: &str) -> String {
+    format!("t.{}", bracket(name))
+}
+
+/// The value of `column`, given a reference to the source column that it comes from.
+pub fn expression(column: &Column, reference: String) -> String {
+    match (column.is_companion(), column.ignores_case) {
+        (false, _) => reference,
+        (true, false) => format!("RTRIM({reference})"),
+        (true, true) => format!("UPPER(RTRIM({reference}))"),
+    }
+}
+
+/// A user's condition. The line break ends a comment at its end.
+pub fn condition(filter: &str) -> String {
+    format!("({filter}\n)")
+}
+
+/// A cell that says whether the row passes the user's condition.
+pub fn passes(filter: Option<&str>) -> String {
+    filter.map_or("1".to_owned(), |filter| format!("CASE WHEN {} THEN 1 ELSE 0 END", condition(filter)))
 }

@@ -374,13 +374,7 @@ mod tests {
     fn batch(types: &[(&str, Option<TargetType>)]) -> (Batch, Layout) {
         let columns: Vec<Column> = (1..)
             .zip(types)
-            .map(|(id, (name, _))| Column {
-                id,
-                name: format!("c{id}"),
-                sql_type: name.parse().unwrap(),
-                nullable: true,
-                captured: true,
-            })
+            .map(|(id, (name, _))| Column::new(id, format!("c{id}"), name.parse().unwrap(), true))
             .collect();
         let staged = columns.iter().zip(types).map(|(column, (_, target))| StagedColumn {
             column_id: column.id,
@@ -396,18 +390,8 @@ mod tests {
     }
 
     fn event(op: Op, seq: i64, row: Vec<Value<'_>>) -> Event<'_> {
-        let stamp = Stamp { epoch: 1, seq, committed_ms: 0, commit_lsn: None, published_ms: 0 };
-        Event {
-            op,
-            before: None,
-            after: Some(row),
-            database: "",
-            schema: "",
-            table: "",
-            stream: 1,
-            stamp,
-            change_version: None,
-        }
+        let stamp = Stamp { epoch: 1, seq, committed_ms: 0, commit_lsn: None, change_version: None, published_ms: 0 };
+        Event { op, before: None, after: Some(row), database: "", schema: "", table: "", stream: 1, stamp }
     }
 
     fn read(batch: Batch) -> RecordBatch {

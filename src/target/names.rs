@@ -28,11 +28,11 @@ pub fn suffixed(target: &TableName, source: &TableName) -> TableName {
 
 pub fn column(column: &Column, is_taken: impl Fn(&str) -> bool) -> String {
     let mut name = column.name.to_uppercase();
-    if REFUSED.contains(&name.as_str()) || name.starts_with("_TR_") {
+    if REFUSED.contains(&name.as_str()) || name.starts_with("_TR_") && !column.is_companion() {
         name.push('_');
     }
     while is_taken(&name) {
-        name = format!("{name}_{}", column.id);
+        name = format!("{name}_{}", column.source_id());
     }
     name
 }

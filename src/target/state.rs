@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::names;
 use crate::{
     config::Write,
-    model::{Column, FORMAT, Shape, TableName, TargetType, control::ControlEvent},
+    model::{Column, FORMAT, Shape, TableName, TargetType, control::ControlEvent, cursor::Mode},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,7 @@ pub struct TableState {
     pub table: TableName,
     pub target: TableName,
     pub write: Write,
+    pub mode: Mode,
     /// Once true, a missing target table is a loss, and is never made again unasked.
     pub created: bool,
     pub topic: String,
@@ -32,6 +33,8 @@ pub struct TableState {
     pub key_since: Option<i64>,
     /// The first `seq` of a snapshot that has not ended.
     pub snapshot_from: Option<i64>,
+    /// Under `replace`, the table in our own schema where the refresh under way gathers.
+    pub refresh_table: Option<String>,
     pub dead_letters: u64,
 }
 
@@ -110,6 +113,8 @@ impl TableState {
             table: start.table.clone(),
             target,
             write,
+            mode: start.mode,
+            refresh_table: None,
             created: false,
             topic: start.topic.clone(),
             stream: start.stream,

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     config::{Deletes, Write},
-    model::{TableName, TargetType},
+    model::{TableName, TargetType, cursor::Mode},
     snowflake::{quote_name, quote_text},
 };
 
@@ -21,9 +21,14 @@ pub enum Effect {
     /// Rows not written since this `seq` no longer exist.
     Sweep(i64),
     /// A new stream counts from the start, so every row must yield to its events.
-    ResetSeq { key_since: Option<i64> },
+    ResetSeq {
+        key_since: Option<i64>,
+    },
     /// A keyless snapshot that began at this `seq` is being read again.
     DropSnapshot(i64),
+    /// The rows go, and those of the finished refresh take their place.
+    Clear,
+    TakeRefresh,
 }
 
 #[derive(Clone)]
@@ -61,11 +66,12 @@ impl Sql {
         format!("CREATE TABLE IF NOT EXISTS {table} ({columns}) DEFAULT_DDL_COLLATION = ''")
     }
 
-    pub fn create_table(&self, state: &TableState) -> String {
+    /// The target, or with the same columns the table where a refresh gathers.
+    pub fn create_table(&self, table: &TableName, state: &TableState) -> String {
         let columns =
             state.columns.iter().map(|column| (column.name.as_str(), column.target_type)).chain(state.own_columns());
         self.create(
-            &self.table(&state.target),
+            &self.table(table),
             &list(columns.map(|(name, target_type)| format!("{} {target_type}", quote_name(name)))),
         )
     }
@@ -149,7 +155,8 @@ impl Sql {
     }
 
     pub fn load(&self, state: &TableState, staged: &Staged, deletes: Deletes) -> String {
-        let target = self.table(&state.target);
+        let target =
+            state.refresh_table.as_ref().map_or_else(|| self.table(&state.target), |refresh| self.own(refresh));
         let own = |offset: usize| format!("s.C{}", staged.columns.len() + offset);
         let (seq, op, has_values, deleted) = (own(0), own(1), own(2), format!("({} = 'd')", own(1)));
         let values: Vec<(String, String)> = staged
@@ -169,7 +176,7 @@ impl Sql {
         let all = || values.iter().chain(&marks);
         let (names, sources) =
             (list(all().map(|(name, _)| name.clone())), list(all().map(|(_, source)| source.clone())));
-        if state.write == Write::Append {
+        if state.write != Write::Merge {
             return format!("INSERT INTO {target} ({names}) SELECT {sources} FROM {BATCH} AS s");
         }
 
@@ -189,9 +196,11 @@ impl Sql {
             .join(" AND ");
         let set = |(name, source): &(String, String)| format!("{name} = {source}");
         let (newer, set_all) = (format!("WHEN MATCHED AND {seq} >= t.{SEQ}"), list(all().map(set)));
+        // Only plain CDC says what a deleted row held, and that it was ever ours to hold.
+        let known = if state.mode == Mode::Cdc { String::new() } else { format!(" AND {has_values}") };
         let clauses = match deletes {
             Deletes::Flag => format!(
-                "{newer} AND {has_values} THEN UPDATE SET {set_all} {newer} THEN UPDATE SET {} WHEN NOT MATCHED",
+                "{newer} AND {has_values} THEN UPDATE SET {set_all} {newer} THEN UPDATE SET {} WHEN NOT MATCHED{known}",
                 list(marks.iter().map(set))
             ),
             Deletes::Remove => format!(
@@ -217,6 +226,13 @@ impl Sql {
                 stamp(state.key_since, SEQ, seq - 1)
             ),
             Effect::ResetSeq { key_since } => format!("UPDATE {target} SET {SEQ} = {}", stamp(key_since, "-1", 0)),
+            Effect::Clear => format!("DELETE FROM {target}"),
+            Effect::TakeRefresh => {
+                let loaded = state.loaded().map(|(_, column)| column.name.as_str());
+                let names = list(loaded.chain(state.own_columns().into_iter().map(|(name, _)| name)).map(quote_name));
+                let refresh = self.own(state.refresh_table.as_ref().expect("a refresh is under way"));
+                format!("INSERT INTO {target} ({names}) SELECT {names} FROM {refresh}")
+            }
             Effect::DropSnapshot(seq) => format!("DELETE FROM {target} WHERE {SEQ} >= {seq} AND {OP} = 'r'"),
         }
     }

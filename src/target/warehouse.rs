@@ -142,7 +142,18 @@ impl Lease<'_> {
     }
 
     pub async fn create_table(&mut self, state: &TableState) -> Result<()> {
-        self.create_in(&state.target.schema, &self.warehouse.sql.create_table(state)).await
+        self.create_in(&state.target.schema, &self.warehouse.sql.create_table(&state.target, state)).await
+    }
+
+    /// Each refresh has a name of its own, so a sink that has been fenced cannot touch a later one.
+    pub async fn create_refresh_table(&mut self, state: &TableState, epoch: i32) -> Result<String> {
+        let name = format!("REFRESH_{}_{}_{epoch}", state.target.suffix().to_uppercase(), state.stream);
+        self.execute(&self.warehouse.sql.create_table(&TableName::new(OWN_SCHEMA, &name), state)).await?;
+        Ok(name)
+    }
+
+    pub async fn drop_refresh_table(&mut self, name: &str) -> Result<()> {
+        self.execute(&format!("DROP TABLE IF EXISTS {}", self.warehouse.sql.own(name))).await.map(drop)
     }
 
     /// Needs no running warehouse.

@@ -1,9 +1,9 @@
 //! Which columns an `ALTER TABLE` statement touches. The catalog says how they ended up; the
 //! statement only places each difference in the stream.
 
-use super::selection::same_name;
 use crate::{
     model::{Lsn, name::unquote},
+    source::selection::same_name,
     sqlserver::{
         capture::{CaptureInstance, DdlRecord},
         catalog::LiveTable,
@@ -57,7 +57,8 @@ pub fn added_columns(live: &LiveTable, instance: &CaptureInstance, history: &[Dd
 
 pub fn touched(statement: &str) -> Touched {
     let mut touched = Touched::default();
-    let tokens = tokens(statement);
+    let tokens: Vec<Token> =
+        tokens(statement).into_iter().filter(|(_, depth)| *depth == 0).map(|(token, _)| token).collect();
     // The list that names go to, and whether the next name starts an item of it.
     let mut list: Option<&mut Vec<String>> = None;
     let mut expect_name = false;
@@ -92,8 +93,15 @@ pub fn touched(statement: &str) -> Touched {
     touched
 }
 
-/// The names and commas outside comments, strings and parentheses.
-fn tokens(statement: &str) -> Vec<Token> {
+/// Whether some T-SQL holds this name.
+pub fn mentions(sql: &str, name: &str) -> bool {
+    tokens(sql)
+        .iter()
+        .any(|(token, _)| matches!(token, Token::Word(word) | Token::Quoted(word) if same_name(name, word)))
+}
+
+/// The names and commas outside comments and strings, each with its depth in parentheses.
+fn tokens(statement: &str) -> Vec<(Token, i32)> {
     let in_word = |c: char| c.is_alphanumeric() || "_@#$".contains(c);
     let (mut tokens, mut rest, mut depth) = (Vec::new(), statement, 0);
     while let Some(first) = rest.chars().next() {
@@ -118,7 +126,7 @@ fn tokens(statement: &str) -> Vec<Token> {
                 after_first
             }
         };
-        tokens.extend(token.filter(|_| depth == 0));
+        tokens.extend(token.map(|token| (token, depth)));
     }
     tokens
 }

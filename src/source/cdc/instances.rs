@@ -2,16 +2,16 @@
 
 use tracing::{info, warn};
 
-use super::{capture_job, table::Table, task::Interrupt};
 use crate::{
     model::{Error, Kind, checkpoint::Checkpoint},
+    source::{capture_job, selection, table::Table, task::Interrupt},
     sqlserver::capture,
 };
 
 impl Table<'_> {
     /// The statement that gets the missing columns captured, unless that is under way.
     pub fn second_instance(&self, checkpoint: &Checkpoint) -> Option<String> {
-        let ours = self.live.instances.last().filter(|newest| newest.id == checkpoint.instance)?;
+        let ours = self.live.instances.last().filter(|newest| newest.id == checkpoint.cdc().instance)?;
         let missing = |id| checkpoint.shape.column(id).is_some_and(|column| !column.captured);
         if !self.live.columns.iter().any(|column| missing(column.id)) {
             return None;
@@ -21,13 +21,18 @@ impl Table<'_> {
             .columns
             .iter()
             .filter(|column| missing(column.id) || ours.columns.iter().any(|(id, _)| *id == column.id));
-        let names: Vec<&str> = kept.map(|column| column.name.as_str()).collect();
+        let options = &self.task.options;
+        let filters_on = |name| options.filter.as_ref().is_some_and(|filter| super::mentions(filter, name));
+        let names: Vec<&str> = kept
+            .filter(|column| selection::is_wanted(column, options) || filters_on(&column.name))
+            .map(|column| column.name.as_str())
+            .collect();
         // A table can have only two instances.
         let retired = self
             .live
             .instances
             .iter()
-            .filter(|instance| checkpoint.retired_instance.as_ref() == Some(&instance.id.name));
+            .filter(|instance| checkpoint.cdc().retired_instance.as_ref() == Some(&instance.id.name));
         let mut statements: Vec<String> =
             retired.map(|retired| capture::disable_statement(&self.live.entry.name, &retired.id.name)).collect();
         statements.push(capture::enable_statement(&self.live.entry.name, ours, &names));
@@ -47,7 +52,7 @@ impl Table<'_> {
         Some(format!(
             "{} is degraded: its capture instance {} lacks {}, so the copy does too. Have a DBA run: {statement}",
             self.task.name,
-            self.checkpoint.instance.name,
+            self.checkpoint.cdc().instance.name,
             missing.join(", ")
         ))
     }
@@ -60,6 +65,7 @@ impl Table<'_> {
         let exists = |name: &String| self.live.instances.iter().any(|instance| instance.id.name == *name);
         let retire = self
             .checkpoint
+            .cdc()
             .retired_instance
             .as_ref()
             .filter(|name| exists(name))

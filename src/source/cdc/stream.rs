@@ -7,12 +7,6 @@ use std::{
     time::Instant,
 };
 
-use super::{
-    context::{BATCH_BYTES, Context},
-    encoder::{Cells, Commit, Encoder, Side},
-    table::Table,
-    task::Interrupt,
-};
 use crate::{
     avro::{
         event::{Image, Op},
@@ -20,12 +14,19 @@ use crate::{
     },
     model::{
         Error, Lsn, Result,
-        checkpoint::{Anchor, Position},
+        cursor::{Anchor, Mode, Position},
+    },
+    source::{
+        context::{BATCH_BYTES, Context},
+        encoder::{Cells, Commit, Encoder, Side},
+        selection,
+        table::Table,
+        task::Interrupt,
     },
     sqlserver::{
         changes::{self, AFTER_UPDATE, BEFORE_UPDATE, ChangeRow, DELETE, HEADER_CELLS, INSERT},
         keyset::{self, Keyset},
-        projection::Projection,
+        projection::{Projection, reference},
     },
 };
 
@@ -43,6 +44,9 @@ struct Changes {
     /// Where the events so far reach.
     position: Position,
     repair: Option<Repair>,
+    net: bool,
+    /// A row has been taken from the table itself.
+    looked_ahead: bool,
 }
 
 /// The function cannot show the order inside a statement. Adding 1 to the keys 1 and 2 may come as
@@ -60,14 +64,15 @@ struct Repair {
 impl Table<'_> {
     /// Moves the position past commits that hold no more changes for this table.
     pub fn pass(&mut self, through: Lsn, head: Anchor) {
-        if self.checkpoint.position.from <= through {
-            (self.checkpoint.position, self.checkpoint.anchor) = (Position::at(through.next()), head);
+        let cursor = self.checkpoint.cdc_mut();
+        if cursor.position.from <= through {
+            (cursor.position, cursor.anchor) = (Position::at(through.next()), head);
             self.unpublished_since.get_or_insert_with(Instant::now);
         }
     }
 
     pub async fn stream(&mut self, through: Lsn, head: Anchor) -> Result<(), Interrupt> {
-        let start = self.checkpoint.position;
+        let start = self.checkpoint.cdc().position;
         if start.from > through {
             return if self.verified { Ok(()) } else { self.guard().await };
         }
@@ -75,7 +80,12 @@ impl Table<'_> {
         let mut changes = self.changes().await?;
         let _turn = context.streams.acquire().await;
         let mut lease = context.server.lease().await?;
-        let mut rows = lease.query(changes::read(self.instance(), &changes.projection, start, through)).await?;
+        let (instance, filter) = (self.instance(), self.task.options.filter.as_deref());
+        let statement = match changes.net {
+            true => changes::read_net(instance, &changes.projection, filter, start.from, through),
+            false => changes::read(instance, &changes.projection, filter, start, through),
+        };
+        let mut rows = lease.query(statement).await?;
 
         let mut next = rows.next().await?.map(ChangeRow::new).transpose()?;
         while let Some(first) = next {
@@ -86,56 +96,70 @@ impl Table<'_> {
                 Ok(false) => {}
                 Err(Interrupt::BadRow(error)) => {
                     changes.encoder.events.truncate(whole);
-                    self.hand_over(&mut changes, head).await?;
+                    self.hand_over_part(&mut changes, head).await?;
                     return Err(Interrupt::BadRow(error));
                 }
                 Err(other) => return Err(other),
             }
             if changes.encoder.events.size() >= BATCH_BYTES {
-                self.hand_over(&mut changes, head).await?;
+                self.hand_over_part(&mut changes, head).await?;
             }
         }
         drop(rows);
         drop(lease);
-        if changes.encoder.events.count() == 0 {
-            self.guard().await?;
-            self.pass(through, head);
-            return Ok(());
-        }
-        changes.position = Position::at(through.next());
-        self.hand_over(&mut changes, head).await
+        let ahead = !changes.net && (self.checkpoint.cdc().rows_ahead || changes.looked_ahead);
+        self.hand_over_changes(&mut changes, Position::at(through.next()), head, ahead).await
     }
 
-    async fn hand_over(&mut self, changes: &mut Changes, head: Anchor) -> Result<(), Interrupt> {
-        self.guard().await?;
-        (self.checkpoint.position, self.checkpoint.anchor) = (changes.position, head);
-        self.checkpoint.next_seq = changes.encoder.next_seq();
-        self.task.backoff.succeeded();
-        Ok(self.publish(std::mem::take(&mut changes.encoder.events)).await?)
+    /// Net changes cannot resume inside their window: what cancels out depends on where it starts.
+    async fn hand_over_part(&mut self, changes: &mut Changes, head: Anchor) -> Result<(), Interrupt> {
+        let cursor = self.checkpoint.cdc();
+        let (position, ahead) = if changes.net {
+            (cursor.position, true)
+        } else {
+            (changes.position, cursor.rows_ahead || changes.looked_ahead)
+        };
+        self.hand_over_changes(changes, position, head, ahead).await
+    }
+
+    async fn hand_over_changes(
+        &mut self,
+        changes: &mut Changes,
+        position: Position,
+        head: Anchor,
+        rows_ahead: bool,
+    ) -> Result<(), Interrupt> {
+        self.rows_ahead_until.take_if(|_| changes.looked_ahead);
+        self.hand_over(&mut changes.encoder, |checkpoint| {
+            let cursor = checkpoint.cdc_mut();
+            (cursor.position, cursor.anchor, cursor.rows_ahead) = (position, head, rows_ahead);
+        })
+        .await
     }
 
     async fn changes(&mut self) -> Result<Changes> {
-        let plan = self.plan().await?;
-        let (instance, position) = (self.instance(), self.checkpoint.position);
+        let encoder = self.encoder().await?;
+        let (plan, instance, cursor) = (&encoder.plan, self.instance(), self.checkpoint.cdc());
         let captured = |id| instance.columns.iter().position(|(captured, _)| *captured == id);
-        let fields = plan.layout().fields.iter();
-        let repair = !changes::reads_directly(instance, position) && !plan.layout().key.is_empty();
+        let sources = (0..plan.layout().fields.len()).map(|field| plan.source_type(field));
+        let net = self.checkpoint.mode == Mode::NetChanges && !cursor.rows_ahead && cursor.position.after.is_none();
+        let repair = !net && !changes::reads_directly(instance, cursor.position) && !plan.layout().key.is_empty();
         Ok(Changes {
             context: self.context.clone(),
-            projection: plan.projection(HEADER_CELLS, |id| Some(&instance.columns[captured(id)?].1)),
-            large_values: fields
-                .map(|field| field.sql_type.large_value_ratio().and(captured(field.column_id)))
-                .collect(),
+            projection: plan.projection(HEADER_CELLS, |id| Some(reference(&instance.columns[captured(id)?].1))),
+            large_values: sources.map(|(id, sql_type)| sql_type.large_value_ratio().and(captured(id))).collect(),
             commit_lsn: Lsn::ZERO,
             commit: Commit::default(),
-            position,
+            position: cursor.position,
             repair: repair.then(|| Repair {
-                keyset: Keyset::on(&self.live, &self.checkpoint.shape.key),
-                projection: plan.projection(0, |id| Some(&self.live.column(id)?.name)),
+                keyset: selection::key_of(&self.live, &self.checkpoint.shape, &self.task.options),
+                projection: plan.of_table(0, &self.live),
                 inserted: HashSet::new(),
                 forgot: false,
             }),
-            encoder: Encoder::new(plan, Arc::new(self.checkpoint.next_seq.into())),
+            net,
+            looked_ahead: false,
+            encoder,
         })
     }
 }
@@ -148,7 +172,8 @@ impl Changes {
         }
         let next = next.filter(|next| next.commit == first.commit);
         let partner = next.filter(|next| {
-            next.id.seqval == first.id.seqval
+            !self.net
+                && next.id.seqval == first.id.seqval
                 && matches!((first.id.operation, next.id.operation), (BEFORE_UPDATE, AFTER_UPDATE) | (DELETE, INSERT))
         });
         let (old, new) = match (first.id.operation, partner) {
@@ -163,6 +188,13 @@ impl Changes {
                 .into());
             }
         };
+        // A row that leaves the filter is deleted, and one that enters it is created.
+        let (old, new) = (old.filter(|old| old.in_filter), new.filter(|new| new.in_filter));
+        if self.net && !first.in_filter && first.id.operation != INSERT {
+            // With no before image, it may have been in the filter until now.
+            let row = Cells { projection: &self.projection, row: &first.row };
+            self.encoder.emit_absent(&self.commit, row).map_err(Interrupt::BadRow)?;
+        }
         self.fill(old, new).map_err(Interrupt::BadRow)?;
 
         if let Some(new) = new.filter(|_| old.is_some() && self.encoder.same_key()) {
@@ -179,11 +211,7 @@ impl Changes {
                 }
             }
             if let Some(new) = new {
-                self.emit(
-                    if old.is_none() && new.id.operation == AFTER_UPDATE { Op::Update } else { Op::Create },
-                    false,
-                    new,
-                )?;
+                self.emit(if first.id.operation == AFTER_UPDATE { Op::Update } else { Op::Create }, false, new)?;
                 self.remember_insert();
             }
         }
@@ -195,8 +223,10 @@ impl Changes {
         let local_ticks = first
             .committed()?
             .ok_or_else(|| Error::retry(format!("the commit at LSN {} has no time", first.commit)))?;
-        let utc_ms = self.context.clock.utc_ms(&self.context.server, local_ticks, self.commit.utc_ms).await?;
-        (self.commit_lsn, self.commit) = (first.commit, Commit { lsn: first.commit.to_string(), utc_ms });
+        let utc_ms =
+            self.context.clock.utc_ms(&self.context.server, local_ticks, self.commit.utc_ms.unwrap_or(0)).await?;
+        (self.commit_lsn, self.commit) =
+            (first.commit, Commit { lsn: Some(first.commit.to_string()), version: None, utc_ms: Some(utc_ms) });
         if let Some(repair) = &mut self.repair {
             repair.inserted.clear();
             // Clearing takes as long as the table is large, and most transactions are small.
@@ -217,13 +247,13 @@ impl Changes {
             old.id.operation == BEFORE_UPDATE && self.large_values[index].is_some_and(|bit| !old.changed(bit))
         };
         self.encoder.fill_from(Side::Before, Cells { projection, row: &old.row }, |index| {
-            &new.filter(|_| unchanged(index)).unwrap_or(old).row
+            Some(&new.filter(|_| unchanged(index)).unwrap_or(old).row)
         })
     }
 
     fn emit(&mut self, op: Op, with_before: bool, change: &ChangeRow) -> Result<(), Interrupt> {
         let row = Cells { projection: &self.projection, row: &change.row };
-        self.encoder.emit(op, with_before, Some(&self.commit), row).map_err(Interrupt::BadRow)
+        self.encoder.emit(op, with_before, &self.commit, row).map_err(Interrupt::BadRow)
     }
 
     fn remember_insert(&mut self) {
@@ -247,12 +277,13 @@ impl Changes {
         let keyset = repair.keyset.as_ref().ok_or_else(|| {
             Error::table("the order of this key update shows only in the change table. Grant SELECT on the schema cdc")
         })?;
-        let key = keyset::bound(&self.projection, &deleted.row, self.encoder.plan.layout().key.iter().copied());
+        let key = keyset::bound(&self.projection, &deleted.row, self.encoder.plan.spelled_key());
         let found = self.context.server.lease().await?.result_sets(keyset.lookup(&repair.projection, key)).await?;
         // The server's equality ignores case and trailing spaces, and Kafka's does not.
         for row in found.iter().flatten() {
             self.encoder.fill(Side::After, Cells { projection: &repair.projection, row }).map_err(Interrupt::BadRow)?;
             if self.encoder.same_key() {
+                self.looked_ahead = true;
                 return Ok(true);
             }
         }

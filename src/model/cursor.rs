@@ -1,0 +1,139 @@
+//! The ways to read a table, and how far each has come.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Lsn, checkpoint::Parameter, seen::Seen};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Cdc,
+    /// CDC, with only the last state of each row in a window.
+    NetChanges,
+    ChangeTracking,
+    Watermark,
+    FullRefresh,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cursor {
+    /// A full refresh has no position.
+    None,
+    Cdc(CdcCursor),
+    Tracking(TrackingCursor),
+    Watermark(WatermarkCursor),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CdcCursor {
+    pub instance: Instance,
+    pub position: Position,
+    pub anchor: Anchor,
+    /// The last row of the DDL history that has been published.
+    pub ddl_lsn: Lsn,
+    /// A capture instance that we have left, and that still exists.
+    pub retired_instance: Option<String>,
+    /// Rows may be published that are newer than the position. Net changes would miss the delete
+    /// of one, since it cancels out with its insert.
+    pub rows_ahead: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TrackingCursor {
+    /// Every change up to this version is published.
+    pub version: i64,
+    /// The last published key of the version after it, if any.
+    pub after: Option<Vec<Parameter>>,
+    /// Changes when the table is truncated.
+    pub begin_version: i64,
+}
+
+/// Watermarks of every type are held as numbers: times as ticks, a rowversion as its counter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WatermarkCursor {
+    /// The highest value published. `None` until the table has had one.
+    pub high: Option<i64>,
+    /// Rows from here up are read again, in case one commits late.
+    pub floor: Option<i64>,
+    /// Those of them that are published. `None` until the window has first been read.
+    pub seen: Option<Seen>,
+    /// `high` as a person reads it.
+    pub shown: String,
+}
+
+/// A capture instance. Its name can be reused, so the id of its change table goes with it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    pub name: String,
+    pub object_id: i32,
+}
+
+/// The next change to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The first commit that is not wholly published.
+    pub from: Lsn,
+    /// The last published row of that commit, if any.
+    pub after: Option<RowId>,
+}
+
+/// A change row's place within its transaction, in the order in which it was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowId {
+    /// Known only when reading the change table.
+    pub command_id: Option<i32>,
+    pub seqval: Lsn,
+    pub operation: i32,
+}
+
+/// A commit that we have seen, with its time on the server's clock. A restore reuses LSNs, but
+/// never with the same times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Anchor {
+    pub lsn: Lsn,
+    pub local_ticks: i64,
+}
+
+impl Mode {
+    pub fn is_cdc(self) -> bool {
+        matches!(self, Mode::Cdc | Mode::NetChanges)
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Mode::Cdc => "cdc",
+            Mode::NetChanges => "cdc, net changes",
+            Mode::ChangeTracking => "change_tracking",
+            Mode::Watermark => "watermark",
+            Mode::FullRefresh => "full_refresh",
+        })
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Cursor::None => f.write_str("its latest refresh"),
+            Cursor::Cdc(cursor) => cursor.position.fmt(f),
+            Cursor::Tracking(cursor) => write!(f, "version {}", cursor.version),
+            Cursor::Watermark(cursor) => write!(f, "watermark {}", cursor.shown),
+        }
+    }
+}
+
+impl Position {
+    pub fn at(from: Lsn) -> Position {
+        Position { from, after: None }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LSN {}", self.from)
+    }
+}

@@ -1,0 +1,102 @@
+//! What the modes without CDC share: each looks at the table on an interval.
+
+use std::time::{Duration, Instant};
+
+use super::{selection, table::Table, task::Interrupt};
+use crate::{
+    config::Start,
+    model::{
+        Result, Shape,
+        checkpoint::Checkpoint,
+        control::Reason,
+        cursor::{Cursor, Mode},
+    },
+    sqlserver::{catalog, query},
+};
+
+impl Table<'_> {
+    pub fn catalog_shape(&self, mode: Mode) -> Result<Shape> {
+        selection::shape(&self.live, mode, None, &self.task.options, &[], &self.checkpoint.shape.key)
+    }
+
+    /// Gives `checkpoint` a new position, and returns the shape that goes with it.
+    pub async fn start_polling(&mut self, checkpoint: &mut Checkpoint, start: Start) -> Result<Shape, Interrupt> {
+        checkpoint.fork =
+            catalog::footing(&self.context.server, &self.context.database, self.live.entry.object_id).await?.fork;
+        checkpoint.had_rows = false;
+        checkpoint.cursor = match checkpoint.mode {
+            Mode::ChangeTracking => self.start_tracking(start).await?,
+            Mode::Watermark => Self::start_watermark(),
+            _ => Cursor::None,
+        };
+        // The first poll completes the position, so it must come before the first row of the snapshot.
+        self.task.polled_at = None;
+        Ok(self.catalog_shape(checkpoint.mode)?)
+    }
+
+    /// Reads changes or starts a refresh, if that is due. Returns how long the table can rest.
+    pub async fn poll(&mut self) -> Result<Duration, Interrupt> {
+        if self.task.watch.news().stale {
+            return Err(Interrupt::Stale);
+        }
+        let (mode, options, once) = (self.checkpoint.mode, &self.task.options, self.task.goal.is_some());
+        let (poll_every, reload_every) = match mode {
+            Mode::ChangeTracking => (options.interval.unwrap_or(Duration::from_secs(1)), None),
+            Mode::Watermark => (options.interval.unwrap_or(Duration::from_secs(10)), options.delete_check),
+            _ => (Duration::MAX, options.interval.or(Some(Duration::from_secs(3600)))),
+        };
+        if mode != Mode::FullRefresh && self.task.polled_at.is_none_or(|at| !once && at.elapsed() >= poll_every) {
+            let begun = Instant::now();
+            match mode {
+                Mode::ChangeTracking => self.read_tracked().await?,
+                _ => self.read_watermark().await?,
+            }
+            self.task.polled_at = Some(begun);
+        }
+
+        let since_reload = chrono::Utc::now().timestamp_millis() - self.checkpoint.snapshot_ended_ms;
+        let until_reload = reload_every
+            .map_or(Duration::MAX, |every| every.saturating_sub(Duration::from_millis(since_reload.unsigned_abs())));
+        let due = match once {
+            true => !self.task.has_reloaded && (mode == Mode::FullRefresh || until_reload.is_zero()),
+            false => until_reload.is_zero(),
+        };
+        if due && self.checkpoint.snapshot.is_none() {
+            self.start_snapshot(Reason::Refresh).await?;
+        }
+        Ok(until_reload.min(poll_every.saturating_sub(self.task.polled_at.map_or(Duration::ZERO, |at| at.elapsed()))))
+    }
+
+    /// Whether a table that had rows has none now.
+    pub async fn has_gone_empty(&mut self) -> Result<bool> {
+        if self.live.query.is_some() {
+            return Ok(false);
+        }
+        let has_rows = catalog::has_rows(&self.context.server, &self.live.entry.name).await?;
+        if has_rows && !self.checkpoint.had_rows {
+            self.checkpoint.had_rows = true;
+            self.unpublished_since.get_or_insert_with(Instant::now);
+        }
+        Ok(self.checkpoint.had_rows && !has_rows)
+    }
+
+    pub async fn guard_polled(&mut self) -> Result<(), Interrupt> {
+        let (server, entry) = (&self.context.server, &self.live.entry);
+        let footing = catalog::footing(server, &self.context.database, entry.object_id).await?;
+        if entry.object_id != 0 && footing.modified != Some(entry.modified) {
+            return Err(Interrupt::Stale);
+        }
+        if let Some(text) = &self.live.query
+            && query::columns(server, text).await? != self.live.columns
+        {
+            return Err(Interrupt::Stale);
+        }
+        let restored = self.checkpoint.fork.as_ref().zip(footing.fork.as_ref()).is_some_and(|(then, now)| then != now);
+        match self.checkpoint.mode {
+            Mode::FullRefresh => Ok(()),
+            _ if restored => Err(Interrupt::Gap("the database has been restored".to_owned())),
+            Mode::ChangeTracking => self.tracked_version().await.map(drop),
+            _ => Ok(()),
+        }
+    }
+}

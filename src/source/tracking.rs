@@ -1,0 +1,129 @@
+//! Reading a table through Change Tracking.
+//!
+//! This needs no snapshot isolation. The current version is read first, and the position never
+//! passes it. A row that changes during the read is published as it is, and again by the next read.
+
+use super::{
+    context::BATCH_BYTES,
+    encoder::{Cells, Commit, Side},
+    selection,
+    table::Table,
+    task::Interrupt,
+};
+use crate::{
+    avro::event::Op,
+    config::Start,
+    model::{
+        Error,
+        cursor::{Cursor, TrackingCursor},
+    },
+    sqlserver::{
+        keyset,
+        tracking::{self, Change, HEADER_CELLS, Versions},
+    },
+};
+
+impl Table<'_> {
+    fn tracking(&self) -> &TrackingCursor {
+        let Cursor::Tracking(cursor) = &self.checkpoint.cursor else {
+            unreachable!("a change of mode starts a new cursor")
+        };
+        cursor
+    }
+
+    async fn versions(&self) -> Result<Versions, Interrupt> {
+        tracking::versions(&self.context.server, self.live.entry.object_id).await?.ok_or(Interrupt::Stale)
+    }
+
+    pub async fn start_tracking(&self, start: Start) -> Result<Cursor, Interrupt> {
+        let Versions { current, begin, .. } = self.versions().await?;
+        let version = match start {
+            Start::AfterVersion(version) if version > current => {
+                return Err(Error::table(format!(
+                    "`start` is version {version}, but the database has only reached {current}"
+                ))
+                .into());
+            }
+            Start::AfterVersion(version) => version,
+            _ => current,
+        };
+        Ok(Cursor::Tracking(TrackingCursor { version, after: None, begin_version: begin }))
+    }
+
+    /// The current version, if every change since the position is still there to read.
+    pub async fn tracked_version(&self) -> Result<i64, Interrupt> {
+        let (Versions { current, begin, min_valid }, cursor) = (self.versions().await?, self.tracking());
+        let version = cursor.version;
+        if current < version {
+            Err(Interrupt::Gap(format!(
+                "the table is at version {version} and the database at {current}, so it has been restored"
+            )))
+        } else if begin != cursor.begin_version {
+            // Turning tracking off and on looks the same, and the same reload mends it.
+            Err(Interrupt::Truncated)
+        } else if min_valid > version {
+            Err(Interrupt::Gap(format!(
+                "the table is at version {version}, but Change Tracking keeps changes only after {min_valid}. Its retention has run out"
+            )))
+        } else {
+            Ok(current)
+        }
+    }
+
+    pub async fn read_tracked(&mut self) -> Result<(), Interrupt> {
+        let gone_empty = self.has_gone_empty().await?;
+        let (current, start) = (self.tracked_version().await?, self.tracking().clone());
+        if current == start.version {
+            // A truncate draws no version, so with none since tracking began it leaves no other trace.
+            return if gone_empty { Err(Interrupt::Truncated) } else { self.guard().await };
+        }
+        let mut encoder = self.encoder().await?;
+        let (context, plan, options) = (self.context.clone(), encoder.plan.clone(), &self.task.options);
+        let key = selection::key_of(&self.live, &self.checkpoint.shape, options)
+            .ok_or_else(|| Error::table("a sql_variant key cannot be tracked. Choose another mode"))?;
+        // A key in a checkpoint is not hashed.
+        let may_store_key = self.checkpoint.shape.key_columns().all(|column| column.hashed_from.is_none());
+        let rows = plan.of_table(HEADER_CELLS, &self.live);
+        let keys = plan.projection(rows.end(), |id| {
+            key.columns.iter().any(|column| column.id == id).then(|| tracking::key_reference(id))
+        });
+        let statement = tracking::read(&self.live, &key, &rows, &keys, options.filter.as_deref(), &start);
+
+        let _turn = context.streams.acquire().await;
+        let mut lease = context.server.lease().await?;
+        let mut changes = lease.query(statement).await?;
+        let done = TrackingCursor { version: current, after: None, ..start };
+        let reached = |last: &Change| match last.version > current {
+            true => done.clone(),
+            false => TrackingCursor {
+                version: last.version - 1,
+                after: may_store_key.then(|| keyset::bound(&keys, &last.row, plan.spelled_key())),
+                ..done
+            },
+        };
+        let mut last = None;
+        while let Some(change) = changes.next().await?.map(Change::new).transpose()? {
+            let commit = Commit { version: Some(change.version), ..Commit::default() };
+            let (row, key) =
+                (Cells { projection: &rows, row: &change.row }, Cells { projection: &keys, row: &change.row });
+            let encoded = match change.present {
+                true => encoder.fill(Side::After, row).and_then(|()| {
+                    encoder.emit(if change.inserted { Op::Create } else { Op::Update }, false, &commit, row)
+                }),
+                false => encoder.emit_absent(&commit, key),
+            };
+            if encoded.is_ok() {
+                last = Some(change);
+            }
+            if let Some(last) = last.take_if(|_| encoded.is_err() || encoder.events.size() >= BATCH_BYTES) {
+                self.hand_over(&mut encoder, |checkpoint| checkpoint.cursor = Cursor::Tracking(reached(&last))).await?;
+            }
+            encoded.map_err(Interrupt::BadRow)?;
+        }
+        self.hand_over(&mut encoder, |checkpoint| {
+            checkpoint.cursor = Cursor::Tracking(done);
+            checkpoint.had_rows &= !gone_empty;
+        })
+        .await
+    }
+}

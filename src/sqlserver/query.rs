@@ -1,0 +1,72 @@
+//! Views and custom queries. Their columns can change with any table beneath them, so the server
+//! is asked what they return, and never the catalog.
+
+use super::{
+    Row, Server, Statement,
+    catalog::{Entry, LiveColumn, LiveTable},
+};
+use crate::model::{Error, Result, SqlType, TableName, name::hash};
+
+/// The entry of a name that stands for a query.
+pub fn entry(name: &TableName) -> Entry {
+    Entry {
+        object_id: 0,
+        name: name.clone(),
+        modified: 0,
+        is_view: false,
+        has_cdc: false,
+        tracked_since: None,
+        instances: Vec::new(),
+    }
+}
+
+pub async fn describe(server: &Server, query: String, entry: Entry) -> Result<LiveTable> {
+    let query = query.trim().trim_end_matches(';').to_owned();
+    let columns = columns(server, &query).await?;
+    Ok(LiveTable {
+        entry,
+        described_at: 0,
+        query: Some(query),
+        columns,
+        unique_indexes: Vec::new(),
+        has_primary_key: false,
+        estimated_rows: 0,
+        name_taken: false,
+        instances: Vec::new(),
+    })
+}
+
+/// Described as a derived table, which is how it is read: one SELECT, with a name for each column.
+pub async fn columns(server: &Server, query: &str) -> Result<Vec<LiveColumn>> {
+    let wrapped = format!("SELECT * FROM ({query}\n) AS t");
+    let rows = server
+        .rows(Statement::new("EXEC sys.sp_describe_first_result_set @tsql = @P1", [wrapped.as_str().into()]))
+        .await;
+    let columns =
+        rows.map_err(|error| error.at("its query cannot be read"))?.iter().map(column).collect::<Result<Vec<_>>>()?;
+    match columns.iter().find(|column| columns.iter().any(|other| other.id == column.id && other.name != column.name)) {
+        Some(column) => Err(Error::table(format!(
+            "the name of the column `{}` hashes like another's. Give it an alias",
+            column.name
+        ))),
+        None => Ok(columns),
+    }
+}
+
+fn column(row: &Row) -> Result<LiveColumn> {
+    let name: String = row.get(2)?;
+    // A CLR type has only a user type's name.
+    let declared = row.get::<Option<String>>(5)?.or(row.get(13)?).unwrap_or_default();
+    let type_name = declared.split('(').next().unwrap_or_default().to_owned();
+    Ok(LiveColumn {
+        // By its name, so that a column keeps its id when another is put before it.
+        id: (hash(&name) >> 1).max(1) as i32,
+        name,
+        sql_type: SqlType::from_catalog(&type_name, row.get(6)?, row.get(7)?, row.get(8)?),
+        type_name,
+        collation: row.get(9)?,
+        nullable: row.get(3)?,
+        computed: false,
+        is_identity: false,
+    })
+}

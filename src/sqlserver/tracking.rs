@@ -1,0 +1,87 @@
+//! Change Tracking: for each key that changed, its last version and the row as it is now.
+
+use super::{
+    Row, Server, Statement,
+    catalog::LiveTable,
+    keyset::Keyset,
+    projection::{Projection, condition},
+};
+use crate::model::{Result, checkpoint::Parameter, cursor::TrackingCursor};
+
+/// The cells of a change that come before the table's own.
+pub const HEADER_CELLS: usize = 3;
+
+pub struct Versions {
+    pub current: i64,
+    pub begin: i64,
+    /// Changes after this version are all still there. `CHANGETABLE` itself never says so.
+    pub min_valid: i64,
+}
+
+pub struct Change {
+    pub version: i64,
+    pub inserted: bool,
+    /// The table has the row, and it passes the filter. Without snapshot isolation that can
+    /// contradict the operation, and is the newer of the two.
+    pub present: bool,
+    pub row: Row,
+}
+
+impl Change {
+    pub fn new(row: Row) -> Result<Self> {
+        Ok(Self { version: row.get(0)?, inserted: row.get(1)?, present: row.get(2)?, row })
+    }
+}
+
+/// `None` when tracking is off, or this login may not see it.
+pub async fn versions(server: &Server, object_id: i32) -> Result<Option<Versions>> {
+    let sql = "SELECT CHANGE_TRACKING_CURRENT_VERSION(), begin_version, CHANGE_TRACKING_MIN_VALID_VERSION(@P1) \
+         FROM sys.change_tracking_tables WHERE object_id = @P1";
+    let Some(row) = server.rows(Statement::new(sql, [object_id.into()])).await?.pop() else { return Ok(None) };
+    let (current, begin, min_valid) =
+        (row.get::<Option<i64>>(0)?, row.get::<Option<i64>>(1)?, row.get::<Option<i64>>(2)?);
+    Ok(current.zip(min_valid).map(|(current, min_valid)| Versions { current, begin: begin.unwrap_or(0), min_valid }))
+}
+
+/// How the change names the key column with this id. Its own name would clash with the table's in a filter.
+pub fn key_reference(column_id: i32) -> String {
+    format!("c.[__$key{column_id}]")
+}
+
+/// The changes after `cursor`, by version and key. `keys` must select through [`key_reference`].
+pub fn read(
+    live: &LiveTable,
+    key: &Keyset,
+    rows: &Projection,
+    keys: &Projection,
+    filter: Option<&str>,
+    cursor: &TrackingCursor,
+) -> Statement {
+    let mut statement = Statement::default();
+    let since = statement.bind(Parameter::Int(cursor.version));
+    let mut of_change = key.clone();
+    of_change.columns.iter_mut().for_each(|column| column.reference = key_reference(column.id));
+    let each = |spell: &dyn Fn(&str, &str) -> String, separator| {
+        let pairs = key.columns.iter().zip(&of_change.columns);
+        pairs.map(|(table, change)| spell(&table.reference, &change.reference)).collect::<Vec<_>>().join(separator)
+    };
+    let renamed = each(&|table, change| format!("{table} AS {}", &change["c.".len()..]), ", ");
+    let joined = each(&|table, change| format!("{table} = {change}"), " AND ");
+    let order = each(&|_, change| change.to_owned(), ", ");
+    let present = format!("{} IS NOT NULL", key.columns[0].reference)
+        + &filter.map_or(String::new(), |filter| format!(" AND {}", condition(filter)));
+    let resume = cursor.after.as_ref().map_or(String::new(), |after| {
+        format!(" WHERE c.[__$version] > {since} + 1 OR ({})", of_change.after(after, &mut statement))
+    });
+    let table = live.relation();
+    statement.sql = format!(
+        "SELECT c.[__$version], CASE WHEN c.[__$operation] = N'I' THEN 1 ELSE 0 END, CASE WHEN {present} THEN 1 ELSE 0 END, {}, {} \
+         FROM (SELECT t.SYS_CHANGE_VERSION AS [__$version], t.SYS_CHANGE_OPERATION AS [__$operation], {renamed} \
+         FROM CHANGETABLE(CHANGES {table}, {since}) AS t) AS c LEFT JOIN {table} AS t ON {joined}{}{resume} \
+         ORDER BY c.[__$version], {order}",
+        rows.select_list(),
+        keys.select_list(),
+        rows.size_check(),
+    );
+    statement
+}
