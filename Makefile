@@ -8,7 +8,7 @@ TOOLS := target/stack/venv/bin
 WITH_STACK := set -a && . "$(abspath $(or $(STACK_ENV),target/stack/env))" && set +a &&
 SERVERS := $(if $(STACK_ENV),build tools,up)
 
-.PHONY: demo test soak lint build tools up down compose-up compose-down
+.PHONY: demo test soak bench lint build tools up down compose-up compose-down
 .NOTPARALLEL:
 
 demo: $(SERVERS)
@@ -22,6 +22,12 @@ test: $(SERVERS)
 
 soak: $(SERVERS)
 	$(WITH_STACK) TAILRACE_SOAK_FAULTS=1000 cargo test --profile $(PROFILE) --test it -- faults:: --nocapture
+
+# BENCH="--rows 100000 --only cdc" makes it shorter.
+bench:
+	cargo build --release --bin tailrace
+	$(MAKE) $(SERVERS)
+	$(WITH_STACK) PROFILE=release PYTHONPATH=tests/stack:tests/demo $(TOOLS)/python benches/bench.py $(BENCH)
 
 lint: tools
 	cargo fmt --all --check

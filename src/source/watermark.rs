@@ -152,8 +152,11 @@ impl Table<'_> {
             reached = if is_new { marked.mark } else { reached };
             if encoder.events.size() >= BATCH_BYTES {
                 // After a crash here, the rows from the floor up are published again.
-                self.hand_over(&mut encoder, |checkpoint| checkpoint.cursor = window.cursor(reached, Seen::default()))
-                    .await?;
+                let cursor = (reached != window.high).then(|| window.cursor(reached, Seen::default()));
+                self.hand_over(&mut encoder, |checkpoint| {
+                    cursor.into_iter().for_each(|cursor| checkpoint.cursor = cursor)
+                })
+                .await?;
             }
         }
         if let Known::Buckets { stored, changed, unchanged } = known {
