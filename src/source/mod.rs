@@ -108,31 +108,32 @@ impl Source {
         let clock = Clock::new(&server, config.time_zone.as_deref()).await?;
         let listing = catalog::list(&server).await?;
         let (control, checkpoint_topic) = (cluster.topics.control(), cluster.topics.checkpoints());
-        let (commands, ..) =
-            tokio::try_join!(journal::commands(cluster), cluster.ensure(&control), cluster.ensure(&checkpoint_topic))?;
+        let (commands, earlier, ..) = tokio::try_join!(
+            journal::commands(cluster),
+            checkpoints::read(cluster, Until::Committed),
+            cluster.ensure(&control),
+            cluster.ensure(&checkpoint_topic)
+        )?;
         let control_schema =
             self.registry.register(&format!("{}-value", control.name), avro::control::SCHEMA).await?.id;
 
-        // Both checks come before the fence, which would end a healthy source.
-        if self.has_owned {
-            let owner = checkpoints::read(cluster, Until::Committed).await?.owner;
-            if owner.is_some_and(|owner| owner != self.token) {
-                return Err(Error::process(
-                    "another source has taken over this pipeline, so this one is fenced and has written nothing since",
-                ));
-            }
-        } else {
-            preflight::check_names(&self.pipeline, cluster, &server, &database, &listing).await?;
-        }
-        let transactions = Transactions::fence(cluster, &self.token).await?;
-        self.has_owned = true;
-        let checkpoints = checkpoints::read(cluster, Until::Settled).await?.tables;
-        if let Some(other) = checkpoints.values().find(|checkpoint| checkpoint.database != database.name) {
+        // These checks come before the fence, which would end a healthy source.
+        if let Some(other) = earlier.tables.values().find(|checkpoint| checkpoint.database != database.name) {
             return Err(Error::process(format!(
                 "the pipeline `{}` already reads the database {}. Give this one another name",
                 self.pipeline.name, other.database
             )));
         }
+        if !self.has_owned {
+            preflight::check_names(&self.pipeline, &server, &database, &listing, &earlier).await?;
+        } else if earlier.owner.is_some_and(|owner| owner != self.token) {
+            return Err(Error::process(
+                "another source has taken over this pipeline, so this one is fenced and has written nothing since",
+            ));
+        }
+        let transactions = Transactions::fence(cluster, &self.token).await?;
+        self.has_owned = true;
+        let checkpoints = checkpoints::read(cluster, Until::Settled).await?.tables;
         info!("source: reading {} on {}, with {} checkpoints", database.name, config.host, checkpoints.len());
 
         let (publisher, outcome) = transactions.spawn(control_schema, self.run.board.clone());

@@ -159,7 +159,9 @@ async fn tracking_problem(
         && selection::configured_key(live, options)?.as_deref() != Some(&selection::primary_key(live))
     {
         "Change Tracking names a deleted row only by its primary key. Remove `key`".to_owned()
-    } else if tracking::versions(server, live.entry.object_id).await?.is_none() {
+    } else if !tracking::may_read(server, table).await?
+        || tracking::versions(server, live.entry.object_id).await?.is_none()
+    {
         format!(
             "this login may not read the table's changes. Have a DBA run: GRANT SELECT, VIEW CHANGE TRACKING ON {} TO {};",
             table.quoted(),

@@ -1,9 +1,6 @@
 //! What can be known of the selected tables before any data moves.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use tracing::warn;
@@ -11,7 +8,7 @@ use tracing::warn;
 use super::{cdc, mode, selection};
 use crate::{
     config::{Pipeline, TableOptions},
-    kafka::{Cluster, checkpoints, reader::Until},
+    kafka::checkpoints::Checkpoints,
     model::{Error, Kind, Pattern, Result, TableName, cursor::Mode, error::did_you_mean},
     sqlserver::{
         Server, capture,
@@ -94,41 +91,27 @@ pub fn unmatched<'a>(
 /// pattern takes in only stops, since it may be made at any time by anyone.
 pub async fn check_names(
     pipeline: &Pipeline,
-    cluster: &Arc<Cluster>,
     server: &Server,
     database: &Database,
     listing: &Listing,
+    known: &Checkpoints,
 ) -> Result<()> {
-    let selected = select(pipeline, listing, [].into_iter());
+    let selected = select(pipeline, listing, known.tables.keys());
     let mut problems = Vec::new();
     for (pattern, missing) in unmatched(pipeline, listing, &selected)? {
         match pattern.exact() {
-            Some(name) => problems.push((name, missing)),
+            Some(_) => problems.push(missing),
             None => warn!("{missing}"),
         }
     }
-    let user = &pipeline.source()?.user;
-    let doubtful = selected.iter().filter(|(name, options)| {
-        options.named_exactly
-            && !listing.get(*name).is_some_and(|entry| mode::wants_cdc(options) && !entry.instances.is_empty())
-    });
-    let refusals = doubtful.map(async |(name, options)| {
-        let live = describe(server, listing.get(name).cloned().unwrap_or_else(|| query::entry(name)), options).await;
-        let chosen = async { mode::choose(server, database, user, &live?, options, None).await }.await;
-        chosen.err().map(|refusal| (name.clone(), refusal.at(name)))
+    let new = selected.iter().filter(|(name, options)| options.named_exactly && !known.tables.contains_key(name));
+    let refusals = new.map(async |(name, options)| {
+        inspect(pipeline, server, database, listing, name, options).await.err().map(|refusal| refusal.at(name))
     });
     problems.extend(join_all(refusals.collect::<Vec<_>>()).await.into_iter().flatten());
-    if let Some((_, outage)) = problems.iter().find(|(_, problem)| problem.kind == Kind::Retry) {
+    if let Some(outage) = problems.iter().find(|problem| problem.kind == Kind::Retry) {
         return Err(outage.clone());
     }
-    if problems.is_empty() && !selected.is_empty() {
-        return Ok(());
-    }
-    let known = checkpoints::read(cluster, Until::Committed).await?.tables;
-    problems.retain(|(name, _)| !known.keys().any(|table| selection::same_name(&name.to_string(), &table.to_string())));
-    Error::gather(problems.into_iter().map(|(_, problem)| problem))?;
-    match selected.is_empty() && known.is_empty() {
-        true => Err(Error::process("no table matches [[tables]]")),
-        false => Ok(()),
-    }
+    Error::gather(problems)?;
+    if selected.is_empty() { Err(Error::process("no table matches [[tables]]")) } else { Ok(()) }
 }

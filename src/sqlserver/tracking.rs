@@ -6,7 +6,7 @@ use super::{
     keyset::Keyset,
     projection::{Projection, condition},
 };
-use crate::model::{Result, checkpoint::Parameter, cursor::TrackingCursor};
+use crate::model::{Result, TableName, checkpoint::Parameter, cursor::TrackingCursor};
 
 /// The cells of a change that come before the table's own.
 pub const HEADER_CELLS: usize = 3;
@@ -31,6 +31,11 @@ impl Change {
     pub fn new(row: Row) -> Result<Self> {
         Ok(Self { version: row.get(0)?, inserted: row.get(1)?, present: row.get(2)?, row })
     }
+}
+
+pub async fn may_read(server: &Server, table: &TableName) -> Result<bool> {
+    let sql = "SELECT HAS_PERMS_BY_NAME(@P1, N'OBJECT', N'VIEW CHANGE TRACKING')";
+    Ok(server.row(Statement::new(sql, [table.quoted().as_str().into()])).await?.get::<Option<bool>>(0)? == Some(true))
 }
 
 /// `None` when tracking is off, or this login may not see it.
