@@ -7,6 +7,7 @@ mod bad_input;
 mod changes;
 mod clocks;
 mod damage;
+mod ddl;
 mod gaps;
 mod keys;
 mod limits;
