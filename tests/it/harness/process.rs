@@ -99,7 +99,7 @@ impl Drop for Process {
 impl Finished {
     #[track_caller]
     pub fn exits(self, code: i32) -> Finished {
-        assert_eq!(self.code, Some(code), "the exit code");
+        assert_eq!(self.code, Some(code), "the exit code, after:\n{}", self.stderr.lines().last().unwrap_or_default());
         self
     }
 
