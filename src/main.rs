@@ -1,5 +1,8 @@
+use std::io::Write;
+
 #[tokio::main]
 async fn main() {
-    // Not a return: that would wait for Kafka calls that are still running into their timeouts.
-    std::process::exit(tailrace::cli::main().await.into());
+    let code = tailrace::cli::main().await;
+    let _ = std::io::stdout().flush();
+    tailrace::cli::exit(code)
 }

@@ -126,6 +126,13 @@ pub async fn main() -> u8 {
     }
 }
 
+/// Kafka's threads may still be running into their timeouts. Returning from `main` would wait for
+/// them, and a normal exit would free OpenSSL's state under them.
+pub fn exit(code: u8) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(code.into()) }
+}
+
 async fn execute(cli: Cli) -> Result<Option<String>> {
     let needs = Needs {
         source: matches!(cli.command, Command::Check | Command::Source(_) | Command::Run(_)),
@@ -173,7 +180,7 @@ fn on_signal() -> Result<CancellationToken> {
         tracing::info!("finishing the batch in hand");
         signalled.cancel();
         next().await;
-        std::process::exit(1);
+        exit(1);
     });
     Ok(shutdown)
 }
