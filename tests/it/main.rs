@@ -11,6 +11,7 @@ mod ddl;
 mod gaps;
 mod keys;
 mod limits;
+mod modes;
 mod names;
 mod replication;
 mod snapshots;

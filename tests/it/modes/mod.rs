@@ -1,0 +1,12 @@
+//! The ways to read a table other than plain CDC, and the choice of its columns and rows.
+
+mod choosing;
+mod net_changes;
+mod queries;
+mod refresh;
+mod schema_changes;
+mod selection;
+mod servers;
+mod support;
+mod tracking;
+mod watermark;
