@@ -231,6 +231,11 @@ impl Transactions {
         control_schema: u32,
         board: &Board,
     ) -> Result<(), Failure> {
+        if let Request::Confirm(sender) = first {
+            // All before it is committed, and the broker never hears of an empty transaction.
+            let _ = sender.send(());
+            return Ok(());
+        }
         let opened = Instant::now();
         let mut reached = BTreeMap::<usize, (Checkpoint, u64)>::new();
         let mut waiting = Vec::new();

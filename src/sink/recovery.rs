@@ -182,9 +182,9 @@ impl Table {
     pub fn later_reload(&self) -> Result<Option<Arc<ControlEvent>>> {
         let state = &self.stored.state;
         let clears = |event: &&Arc<ControlEvent>| {
-            let ahead = event.epoch > self.state.epoch
+            let ahead = event.epoch > state.epoch
                 && event.reason != Some(Reason::First)
-                && self.tried_reload != Some(event.epoch);
+                && state.skipped_to != Some(event.epoch);
             let later = event.stream != state.stream || ahead;
             event.kind == ControlKind::SnapshotStart
                 && later
@@ -202,7 +202,6 @@ impl Table {
     }
 
     pub async fn skip_to(&mut self, reload: &ControlEvent) -> Result<()> {
-        self.tried_reload = Some(reload.epoch);
         let old = self.stored.state.clone();
         let exists = self.context.warehouse.lease().await?.describe(&old.target).await?.is_some();
         let mut effects = Vec::new();
@@ -216,6 +215,7 @@ impl Table {
                 (self.state.key_since, self.state.snapshot_from) = (old.key_since.map(|_| 0), None);
             }
         }
+        self.state.skipped_to = Some(reload.epoch);
         self.commit(&effects).await
     }
 }

@@ -56,8 +56,6 @@ pub struct Table {
     pub inlet: Option<Arc<Inlet>>,
     /// Under `--once`, the epoch and the offsets to reach.
     pub goal: Option<(i32, Vec<i64>)>,
-    /// The epoch of the last reload that this task skipped to.
-    pub tried_reload: Option<i32>,
 }
 
 impl Table {
@@ -80,17 +78,8 @@ impl Table {
             Err(failure) => return Err(failure.at(&name)),
         };
         let (control, commands, state) = (context.control.clone(), context.commands.clone(), stored.state.clone());
-        let mut table = Table {
-            context: context.clone(),
-            options,
-            control,
-            commands,
-            stored,
-            state,
-            inlet: None,
-            goal: None,
-            tried_reload: None,
-        };
+        let mut table =
+            Table { context: context.clone(), options, control, commands, stored, state, inlet: None, goal: None };
         loop {
             let outcome = Box::pin(table.follow()).await;
             let had_consumer = table.inlet.take().inspect(|inlet| context.feed.leave(inlet)).is_some();

@@ -68,7 +68,10 @@ pub async fn inspect(
         missing =
             cdc::added_columns(&live, instance, &history, history.last().map(|record| record.lsn).unwrap_or_default());
     }
-    selection::paging(&live, options)?;
+    let paging = selection::paging(&live, options)?;
+    if options.filter.is_some() {
+        server.rows(paging.no_rows()).await.map_err(|refusal| refusal.at("`where`"))?;
+    }
     let shape = selection::shape(&live, mode, instance, options, &missing, &[])?;
     Ok(Outlook { mode, notes: selection::notes(&live, mode, &shape, options) })
 }

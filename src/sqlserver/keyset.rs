@@ -153,6 +153,14 @@ impl Keyset {
         statement
     }
 
+    /// Fails if the filter does not compile.
+    pub fn no_rows(&self) -> Statement {
+        Statement::new(
+            format!("SELECT TOP (0) 1 FROM {} AS t{}", self.relation, clause("WHERE", "", self.filter.iter().cloned())),
+            [],
+        )
+    }
+
     /// Returns a row if two rows share these columns.
     pub fn any_duplicate(&self) -> Statement {
         let group = clause("GROUP BY", ", ", self.columns.iter().map(|column| column.reference.clone()));

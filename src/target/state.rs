@@ -35,6 +35,8 @@ pub struct TableState {
     pub snapshot_from: Option<i64>,
     /// Under `replace`, the table in our own schema where the refresh under way gathers.
     pub refresh_table: Option<String>,
+    /// The epoch of the last reload that was skipped to. If that did not help, it will not again.
+    pub skipped_to: Option<i32>,
     pub dead_letters: u64,
 }
 
@@ -124,6 +126,7 @@ impl TableState {
             columns,
             key_since: None,
             snapshot_from: None,
+            skipped_to: None,
             dead_letters: 0,
         }
     }
