@@ -8,6 +8,7 @@ mod changes;
 mod clocks;
 mod damage;
 mod ddl;
+mod faults;
 mod gaps;
 mod keys;
 mod limits;

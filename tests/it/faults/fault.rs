@@ -1,0 +1,87 @@
+//! The kinds of fault, and the order in which a seed deals them.
+
+use fastrand::Rng;
+
+use super::{network::Service, supervisor::Side};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Kill(Side),
+    Crash(&'static str),
+    /// It wakes once its successor is at work.
+    Freeze(Side),
+    BrokerRestart,
+    Cut(Service),
+    Stall(Service),
+    Delay(Service),
+    UploadCut,
+    CommitReplyLost(Service),
+    /// A Kafka commit arrives during a later transaction.
+    CommitMisplaced,
+    Status(Service, u16),
+    TokenExpired,
+    SessionLost,
+    CaptureStopped,
+    HarmlessCleanup,
+    CleanupWithGap,
+    Schema(Alteration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alteration {
+    Add,
+    Drop,
+    Widen,
+    Retype,
+}
+
+/// Each kind with its weight. Those that take seconds are rare, so that a run has time for many.
+fn kinds() -> Vec<(Fault, usize)> {
+    use {Fault::*, Service::*};
+    let mut kinds = vec![
+        (Kill(Side::Source), 16),
+        (Kill(Side::Sink), 8),
+        (Crash("source.before_checkpoint"), 5),
+        (Crash("source.before_commit"), 5),
+        (Crash("source.after_commit"), 5),
+        (Crash("sink.after_put"), 2),
+        (Crash("sink.after_merge"), 2),
+        (Crash("sink.before_commit"), 2),
+        (Crash("sink.after_commit"), 2),
+        (Crash("sink.after_alter"), 1),
+        (Freeze(Side::Source), 4),
+        (Freeze(Side::Sink), 2),
+        (BrokerRestart, 1),
+        (UploadCut, 6),
+        (CommitReplyLost(Kafka), 14),
+        (CommitReplyLost(Snowflake), 10),
+        (CommitMisplaced, 3),
+        (TokenExpired, 8),
+        (SessionLost, 6),
+        (CaptureStopped, 1),
+        (HarmlessCleanup, 2),
+        (CleanupWithGap, 2),
+    ];
+    for (service, weight) in [(SqlServer, 8), (Kafka, 8), (Registry, 1), (Snowflake, 5)] {
+        kinds.extend([
+            (Cut(service), 2 * weight),
+            (Stall(service), usize::div_ceil(weight, 4)),
+            (Delay(service), weight),
+        ]);
+    }
+    for status in [429, 500, 503] {
+        kinds.extend([(Status(Registry, status), 2), (Status(Snowflake, status), 4)]);
+    }
+    kinds
+        .extend([Alteration::Add, Alteration::Drop, Alteration::Widen, Alteration::Retype].map(|how| (Schema(how), 2)));
+    kinds
+}
+
+/// Every kind once, and then by weight until there are `at_least` faults.
+pub fn deal(rng: &mut Rng, at_least: usize) -> Vec<Fault> {
+    let weighted: Vec<Fault> = kinds().into_iter().flat_map(|(fault, weight)| vec![fault; weight]).collect();
+    let mut faults: Vec<Fault> = kinds().into_iter().map(|(fault, _)| fault).collect();
+    rng.shuffle(&mut faults);
+    faults.resize_with(at_least.max(faults.len()), || weighted[rng.usize(..weighted.len())]);
+    faults
+}

@@ -1,0 +1,19 @@
+//! Nothing is lost and nothing is doubled, whatever fails. The method is in docs/faults.md.
+
+mod checker;
+mod fault;
+mod injection;
+mod ledger;
+mod network;
+mod private_stack;
+mod proxy;
+mod rig;
+mod supervisor;
+mod trap;
+mod wire;
+mod writer;
+
+mod outages;
+mod planted;
+mod resuming;
+mod storm;

@@ -1,0 +1,131 @@
+//! One fault after another, under a writer that does not wait for them.
+
+use std::{
+    collections::BTreeMap,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+
+use super::{
+    checker::{differing_rows, snapshots},
+    fault::{self, Fault},
+    injection::Injector,
+    ledger::now_ms,
+    private_stack::PrivateStack,
+    rig::{Load, Rig, Table},
+    supervisor::SIDES,
+};
+use crate::harness::{Access, Fixture, assert_holds};
+
+/// Its snapshots last through several faults. Its columns change.
+pub const BIG: Table = Table { name: "dbo.big", rows: 2000, note_bytes: 100, ..Table::SMALL };
+pub const VIA_FUNCTION: Table =
+    Table { name: "dbo.via_function", access: Access::ChangeFunction, load: Load::RemoveDeletes, ..Table::SMALL };
+const APPENDED: Table = Table { name: "dbo.appended", load: Load::Append, ..Table::SMALL };
+const TABLES: [Table; 4] = [Table::SMALL, VIA_FUNCTION, APPENDED, BIG];
+
+const SETTINGS: &str = "
+    sink.ddl = ['DDL INCLUDE ALL EVENTACTIONS (APPLY)']
+    [source]
+    manage_capture_instances = true
+    max_rows_per_query = 25
+    max_concurrent_queries = 2
+    max_mb_per_second = 0.05
+    poll_interval = '50ms'
+    query_timeout = '2s'
+    capture_timeout = '1s'";
+const BETWEEN_WRITES: Duration = Duration::from_millis(20);
+const FAULTS_PER_SNAPSHOT_REQUEST: usize = 10;
+/// A reload would mend a wrong row before the end, so the target is also compared on the way.
+const FAULTS_PER_COMPARISON: usize = 50;
+
+#[test]
+fn nothing_is_lost_or_doubled_whatever_fails() {
+    let seed = variable("TAILRACE_FAULT_SEED").unwrap_or_else(|| fastrand::u64(..1 << 32));
+    println!("TAILRACE_FAULT_SEED={seed}");
+    let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
+    let mut writer_rng = rng.fork();
+    let faults = fault::deal(&mut rng.fork(), variable("TAILRACE_SOAK_FAULTS").unwrap_or(0) as usize);
+
+    let stack = PrivateStack::up();
+    let rig = &Rig::new(Fixture::on(stack.addresses()), &TABLES);
+    rig.f.file.set(SETTINGS);
+    let mut injector = Injector::new(rig, &stack);
+    // The ledger expects an event for every change from here on, so each stream must have its start.
+    injector.supervisor.wait_until("every table has begun", |_| TABLES.iter().all(|table| rig.has_mark(table, 0)));
+
+    let times = thread::scope(|scope| {
+        let (_while_faults_last, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(BETWEEN_WRITES) == Err(RecvTimeoutError::Timeout) {
+                rig.writer().walk(&TABLES, &mut writer_rng);
+            }
+        });
+        let each = |(number, fault)| survive(rig, &mut injector, number, fault, rng.fork());
+        (1..).zip(faults.iter().copied()).map(each).collect::<Vec<_>>()
+    });
+    wait_until_target_is_equal(rig, &mut injector);
+    SIDES.into_iter().for_each(|side| _ = injector.supervisor.take(side).stop());
+
+    let during_snapshots = count_during_snapshots(rig, &times);
+    print_tally(&faults, &times);
+    println!("{} faults, {during_snapshots} of them during a snapshot", faults.len());
+    let report = rig.assert_exact();
+    let unexplained = &injector.supervisor.unexplained;
+    println!("{report}{:6} unexplained exits\nseed {seed}, {:.0?}", unexplained.len(), started.elapsed());
+    assert!(unexplained.is_empty(), "{unexplained:#?}");
+
+    // A run that met none of these would prove less than it seems to.
+    assert!(during_snapshots > 0 && report.aborted > 0 && report.lost_in_gaps > 0);
+    let (function, change_table) = (VIA_FUNCTION.instance(), Table::SMALL.instance());
+    assert_holds(&stack.statements(), &[&format!("_all_changes_{function}]("), &format!("[{change_table}_CT] AS")]);
+}
+
+/// Returns the Unix milliseconds from the fault to the progress after it.
+fn survive(rig: &Rig, injector: &mut Injector, number: usize, fault: Fault, rng: Rng) -> (i64, i64) {
+    injector.rng = rng;
+    if number.is_multiple_of(FAULTS_PER_SNAPSHOT_REQUEST) {
+        injector.request_snapshot();
+    }
+    let began = now_ms();
+    println!("{} {number:4} {fault:?}", chrono::Utc::now().format("%T%.3f"));
+    injector.inject(fault);
+    let table = injector.any_table();
+    injector.wait_for_progress(table);
+    let ended = now_ms();
+    if number.is_multiple_of(FAULTS_PER_COMPARISON) {
+        wait_until_target_is_equal(rig, injector);
+    }
+    (began, ended)
+}
+
+fn wait_until_target_is_equal(rig: &Rig, injector: &mut Injector) {
+    let _paused = rig.writer();
+    for table in TABLES.iter().filter(|table| table.load != Load::Append) {
+        let is_equal = || differing_rows(&rig.f, table).is_ok_and(|(_, differing)| differing.is_empty());
+        injector.supervisor.wait_until(&format!("the target of {} equals it", table.name), |_| is_equal());
+    }
+}
+
+fn count_during_snapshots(rig: &Rig, times: &[(i64, i64)]) -> usize {
+    let snapshots = snapshots(&rig.f, &BIG);
+    let latest = |ms: i64| snapshots.iter().rfind(|snapshot| snapshot.start.ms <= ms);
+    times.iter().filter(|(ms, _)| latest(*ms).is_some_and(|latest| latest.end.is_none_or(|end| end.ms > *ms))).count()
+}
+
+fn print_tally(faults: &[Fault], times: &[(i64, i64)]) {
+    let mut by_kind = BTreeMap::<Fault, Vec<i64>>::new();
+    faults.iter().zip(times).for_each(|(fault, (began, ended))| by_kind.entry(*fault).or_default().push(ended - began));
+    println!(" count  median ms  longest ms");
+    for (fault, mut times) in by_kind {
+        times.sort();
+        println!("{:6} {:10} {:11}  {fault:?}", times.len(), times[times.len() / 2], times[times.len() - 1]);
+    }
+}
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
