@@ -22,12 +22,8 @@ fn a_ddl_event_holds_the_statement_and_both_shapes_and_its_place_among_the_rows(
     let (ddl, after) = (&event["ddl"], &event["shape"]);
     assert_eq!(ddl["changes"], json!(["ALTER_COLUMN"]));
     assert_eq!(ddl["statement"], "ALTER TABLE item ALTER COLUMN v nvarchar(20) NOT NULL");
-    let v =
-        |sql_type, nullable| json!({"id": 2, "name": "v", "type": sql_type, "nullable": nullable, "captured": true});
-    assert_eq!(
-        (&ddl["before"]["columns"][1], &after["columns"][1]),
-        (&v("varchar(9)", true), &v("nvarchar(20)", false))
-    );
+    let v = |shape: &Json| ["id", "name", "type", "nullable"].map(|field| spell(&shape["columns"][1][field])).join(" ");
+    assert_eq!([v(&ddl["before"]), v(after)], ["2 v varchar(9) true", "2 v nvarchar(20) false"]);
     assert_eq!((&ddl["before"]["key"], &after["key"]), (&json!([1]), &json!([1])));
     let lsn = f.source.value("SELECT ddl_lsn FROM cdc.ddl_history");
     let position: String = spell(&event["position"]).to_uppercase().split(':').collect();

@@ -51,7 +51,7 @@ fn a_change_with_no_effect_on_the_copy_stops_the_sink_when_a_rule_asks() {
     f.file.table("dbo.*", "exclude_columns = ['secret']");
     f.source.execute("ALTER TABLE item ADD secret int");
     f.source.execute("INSERT item VALUES (3, 'c', 3)");
-    f.fails("run --once", 3).says(&["schema change OTHER", "ALTER TABLE item ADD secret int"]).never_says("degraded");
+    f.fails("run --once", 3).says(&["schema change OTHER", "Withheld"]).never_says("secret");
     assert_eq!(f.picture("dbo.item"), format!("{ITEM}: 1|a 2|b"));
     f.run("ddl apply dbo.item");
     f.run("sink --once");
