@@ -18,12 +18,12 @@ use rdkafka::{
 };
 use tokio::{runtime::Handle, sync::watch};
 
-use super::intake::{Inlet, Taken};
+use super::intake::{Inlet, Known, Taken};
 use crate::{
-    avro::{layout::Layout, registry::Registry},
+    avro::{self, layout::Layout, registry::Registry},
     config,
     kafka::{Cluster, Logger, reader::passes},
-    model::{Error, Result},
+    model::{Error, Kind, Result},
 };
 
 const POLL: Duration = Duration::from_millis(50);
@@ -125,12 +125,19 @@ impl Feed {
 }
 
 impl Layouts {
-    fn get(&mut self, id: u32) -> Result<Arc<Layout>> {
+    /// Never call this with an intake locked. A task that waits for that lock can be on the very
+    /// thread that must drive the registry's socket.
+    fn of(&mut self, message: &impl Message) -> Result<Known> {
+        let id = match avro::read_frame(message.payload().unwrap_or_default()) {
+            Ok((id, _)) => id,
+            Err(cause) => return Ok(Err(cause.to_string())),
+        };
         Ok(match self.known.entry(id) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(unknown) => {
-                unknown.insert(Arc::new(self.runtime.block_on(self.registry.layout(id))?)).clone()
-            }
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(unknown) => match self.runtime.block_on(self.registry.layout(id)) {
+                Err(error) if error.kind == Kind::Table => Err(error.message),
+                layout => Ok(unknown.insert(Arc::new(layout?)).clone()),
+            },
         })
     }
 }
@@ -182,13 +189,15 @@ impl Fetcher {
 
     fn take(&mut self, consumer: &BaseConsumer<Logger>, message: &BorrowedMessage<'_>) -> Result<()> {
         let Some(table) = self.tables.get_mut(message.topic()) else { return Ok(()) };
+        let layout = self.layouts.of(message)?;
         let mut intake = table.inlet.intake();
         let partition = message.partition();
         let was_paused = !intake.held[partition as usize].is_empty();
         table.stirred = true;
-        if was_paused || intake.take(message, &mut |id| self.layouts.get(id))? == Taken::NotYet {
-            intake.held[partition as usize].push_back(message.detach());
+        if was_paused || intake.take(message, &layout) == Taken::NotYet {
+            intake.held[partition as usize].push_back((message.detach(), layout));
             intake.held_since.get_or_insert_with(Instant::now);
+            drop(intake);
             let paused = consumer.pause(&at_offsets(message.topic(), [(partition, 0)]));
             paused.map_err(|error| self.cluster.failure("pause a partition", &error))?;
         } else if intake.size() >= self.batch_bytes && !intake.flush_wanted {
@@ -207,9 +216,9 @@ impl Fetcher {
         let mut intake = inlet.intake();
         let mut released = Vec::new();
         for partition in 0..intake.held.len() {
-            while let Some(message) = intake.held[partition].pop_front() {
-                if intake.take(&message, &mut |id| self.layouts.get(id))? == Taken::NotYet {
-                    intake.held[partition].push_front(message);
+            while let Some((message, layout)) = intake.held[partition].pop_front() {
+                if intake.take(&message, &layout) == Taken::NotYet {
+                    intake.held[partition].push_front((message, layout));
                     intake.held_since.get_or_insert_with(Instant::now);
                     break;
                 }
@@ -218,6 +227,7 @@ impl Fetcher {
         }
         let added = at_offsets(&inlet.topic, (0..).zip(intake.offsets.iter().copied()).skip(table.assigned));
         (table.assigned, table.stirred) = (intake.offsets.len(), true);
+        drop(intake);
         // A paused partition goes on after the last record that it delivered.
         consumer.resume(&at_offsets(&inlet.topic, released)).map_err(|error| self.failed(&error))?;
         if added.count() > 0 {

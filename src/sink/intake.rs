@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use crate::{
     avro::{self, event::Event, layout::Layout},
     kafka::Record,
-    model::{Error, Kind, Result, TableName},
+    model::{Error, Result, TableName},
     target::{batch::Batch, state::TableState},
 };
 
@@ -33,7 +33,7 @@ pub struct Intake {
     /// For each partition, the offset after what the batch holds.
     pub offsets: Vec<i64>,
     /// For each partition, the records of a later epoch that were fetched before it was paused.
-    pub held: Vec<VecDeque<OwnedMessage>>,
+    pub held: Vec<VecDeque<(OwnedMessage, Known)>>,
     pub held_since: Option<Instant>,
     batch: Batch,
     memory: Reservation,
@@ -43,6 +43,9 @@ pub struct Intake {
     pub fault: Option<Error>,
     pub flush_wanted: bool,
 }
+
+/// A record's layout, or why it is not one of ours.
+pub type Known = Result<Arc<Layout>, String>;
 
 /// What a commit takes.
 pub struct Cut {
@@ -133,26 +136,21 @@ impl Intake {
         self.held.resize(self.offsets.len(), VecDeque::new());
     }
 
-    /// Fails only when the registry cannot be asked. A fault of the table is kept for its task.
-    pub fn take(
-        &mut self,
-        message: &impl Message,
-        layouts: &mut impl FnMut(u32) -> Result<Arc<Layout>>,
-    ) -> Result<Taken> {
+    /// A fault is kept for the table's task.
+    pub fn take(&mut self, message: &impl Message, layout: &Known) -> Taken {
         let (partition, offset) = (message.partition() as usize, message.offset());
         if self.fault.is_some() || offset < self.offsets[partition] {
-            return Ok(Taken::Yes);
+            return Taken::Yes;
         }
         let place = || format!("{} partition {partition} offset {offset}", message.topic());
         let before = self.batch.size;
-        match self.add(message.payload().unwrap_or_default(), layouts) {
+        match self.add(message.payload().unwrap_or_default(), layout) {
             Ok(Taken::NotYet) => {
                 // Only transaction markers lie between, and the epoch may end after one.
                 self.offsets[partition] = offset;
-                return Ok(Taken::NotYet);
+                return Taken::NotYet;
             }
             Ok(Taken::Yes) => self.memory.grow(self.batch.size - before),
-            Err(Refusal::Unavailable(error)) => return Err(error),
             Err(Refusal::Foreign(cause)) if self.allowance > 0 => {
                 self.allowance -= 1;
                 let key = serde_json::json!({
@@ -174,17 +172,14 @@ impl Intake {
         if self.fault.is_none() {
             self.offsets[partition] = offset + 1;
         }
-        Ok(Taken::Yes)
+        Taken::Yes
     }
 
-    fn add(&mut self, payload: &[u8], layouts: &mut impl FnMut(u32) -> Result<Arc<Layout>>) -> Result<Taken, Refusal> {
+    fn add(&mut self, payload: &[u8], layout: &Known) -> Result<Taken, Refusal> {
         let foreign = |cause: avro::Malformed| Refusal::Foreign(cause.to_string());
         let (schema_id, datum) = avro::read_frame(payload).map_err(foreign)?;
-        let layout = layouts(schema_id).map_err(|error| match error.kind {
-            Kind::Table => Refusal::Foreign(error.message),
-            _ => Refusal::Unavailable(error),
-        })?;
-        let event = Event::read(&layout, datum).map_err(foreign)?;
+        let layout = layout.as_ref().map_err(|cause| Refusal::Foreign(cause.clone()))?;
+        let event = Event::read(layout, datum).map_err(foreign)?;
         if (event.schema, event.table) != (&self.table.schema, &self.table.name) {
             return Err(Refusal::Foreign("it is an event of another table".to_owned()));
         }
@@ -195,7 +190,7 @@ impl Intake {
             std::cmp::Ordering::Greater => Ok(Taken::NotYet),
             std::cmp::Ordering::Less => Err(Refusal::Foreign("it is of an epoch that has ended".to_owned())),
             std::cmp::Ordering::Equal => {
-                self.batch.push(schema_id, &layout, &event).map(|()| Taken::Yes).map_err(Refusal::Unloadable)
+                self.batch.push(schema_id, layout, &event).map(|()| Taken::Yes).map_err(Refusal::Unloadable)
             }
         }
     }
@@ -206,5 +201,4 @@ enum Refusal {
     Foreign(String),
     /// A real change, which no allowance may skip.
     Unloadable(Error),
-    Unavailable(Error),
 }
