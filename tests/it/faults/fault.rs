@@ -35,6 +35,20 @@ pub enum Alteration {
     Retype,
 }
 
+impl Fault {
+    pub fn spares_the_sink(self) -> bool {
+        use Fault::*;
+        match self {
+            Kill(side) | Freeze(side) => side == Side::Source,
+            Crash(point) => point.starts_with(Side::Source.command()),
+            Cut(service) | Stall(service) | Delay(service) => service == Service::SqlServer,
+            CommitReplyLost(service) => service == Service::Kafka,
+            CommitMisplaced | CaptureStopped | HarmlessCleanup => true,
+            _ => false,
+        }
+    }
+}
+
 /// Each kind with its weight. Those that take seconds are rare, so that a run has time for many.
 fn kinds() -> Vec<(Fault, usize)> {
     use {Fault::*, Service::*};

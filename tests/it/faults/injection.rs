@@ -92,7 +92,19 @@ impl<'a> Injector<'a> {
     pub fn wait_for_progress(&mut self, table: &Table) {
         let (rig, counter) = (self.rig, self.rig.writer().mark(table));
         let what = format!("a new change to {} is in the target", table.name);
-        self.supervisor.wait_until(&what, |_| rig.has_mark(table, counter));
+        // Queries slow the emulator down, so ask only when the sink has loaded something.
+        let (loaded, mut asked_at) = (format!("{}: loaded", table.name), None);
+        self.supervisor.wait_until(&what, |supervisor| {
+            let sink = supervisor.process(Side::Sink);
+            let log = sink.stderr();
+            let news = (sink.id(), log.rfind(&loaded), log.rfind("sink: loading"));
+            asked_at.replace(news) != Some(news) && rig.has_mark(table, counter)
+        });
+    }
+
+    /// Waits until the source has published again. Of three commits, one may be its fence and one still unanswered.
+    pub fn wait_for_commits(&mut self) {
+        self.spring(Service::Kafka, Trap::request(wire::is_kafka_commit, Action::Watch).always(), 3);
     }
 
     pub fn any_table(&mut self) -> &'a Table {

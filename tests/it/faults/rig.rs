@@ -113,7 +113,7 @@ impl Rig {
     pub fn misplace_commit(&self, table: &Table) {
         let kafka = &self.network.kafka;
         let cut = kafka.set(Trap::request(wire::is_kafka_commit, Action::Cut));
-        self.wait_for_progress(table);
+        self.writer().mark(table);
         let stray = cut.wait_for_bite();
         self.wait_for_progress(table);
 

@@ -93,8 +93,12 @@ fn survive(rig: &Rig, injector: &mut Injector, number: usize, fault: Fault, rng:
     let began = now_ms();
     println!("{} {number:4} {fault:?}", chrono::Utc::now().format("%T%.3f"));
     injector.inject(fault);
-    let table = injector.any_table();
-    injector.wait_for_progress(table);
+    if fault.spares_the_sink() {
+        injector.wait_for_commits();
+    } else {
+        let table = injector.any_table();
+        injector.wait_for_progress(table);
+    }
     let ended = now_ms();
     if number.is_multiple_of(FAULTS_PER_COMPARISON) {
         wait_until_target_is_equal(rig, injector);
