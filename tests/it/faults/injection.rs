@@ -10,7 +10,7 @@ use super::{
     network::Service,
     private_stack::PrivateStack,
     rig::{Rig, Table},
-    storm::{BIG, VIA_FUNCTION},
+    storm::{BIG, CAPTURED, RELOADED, VIA_FUNCTION},
     supervisor::{SIDES, Side, Supervisor},
     trap::{Action, Armed, Leg, Trap},
     wire,
@@ -107,14 +107,17 @@ impl<'a> Injector<'a> {
         self.spring(Service::Kafka, Trap::request(wire::is_kafka_commit, Action::Watch).always(), 3);
     }
 
+    /// Of those that show a change at once.
     pub fn any_table(&mut self) -> &'a Table {
-        &self.rig.tables[self.rng.usize(..self.rig.tables.len())]
+        &CAPTURED[self.rng.usize(..CAPTURED.len())]
     }
 
     pub fn request_snapshot(&mut self) {
         let started = || snapshots(&self.rig.f, &BIG).len();
         let before = started();
-        self.rig.f.run(&format!("snapshot {}", BIG.name));
+        for table in [RELOADED, BIG] {
+            self.rig.f.run(&format!("snapshot {}", table.name));
+        }
         self.supervisor.wait_until("the requested snapshot has started", |_| started() > before);
     }
 

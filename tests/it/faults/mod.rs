@@ -4,6 +4,7 @@ mod checker;
 mod fault;
 mod injection;
 mod ledger;
+mod mode;
 mod network;
 mod private_stack;
 mod proxy;

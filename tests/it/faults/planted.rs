@@ -2,6 +2,7 @@
 
 use super::{
     checker::Flaw::*,
+    mode::Mode,
     rig::{Load, Rig, Table},
     writer::Edit,
 };
@@ -62,6 +63,21 @@ fn the_checker_catches_a_row_that_the_writer_never_wrote_or_a_snapshot_missed() 
     rig.f.run("snapshot dbo.item");
     rig.f.run("run --once");
     assert_eq!(rig.check().counts(), [(Invented, 1), (RowMissed, 1), (WrongInTopic, 1)]);
+}
+
+#[test]
+fn outside_cdc_the_checker_catches_a_state_that_goes_back_or_never_comes() {
+    let table = Table { mode: Mode::ChangeTracking, ..TABLE };
+    let (rig, records) = updated_three_times(table);
+    rig.writer().edit(&table, 2..3, Edit::Delete).commit();
+    assert_eq!(rig.check().counts(), [(WrongInTopic, 1), (WrongInTarget, 1)]);
+
+    rig.assert_exact();
+    publish_again(&rig, &records[1]);
+    assert_eq!(
+        rig.check().counts(),
+        [(Reordered, 1), (AbortedButVisible, 1), (DuplicateSeq, 1), (RowReadTwice, 1), (WrongInTopic, 1)]
+    );
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::{
     checker::{self, Report},
+    mode::Mode,
     network::Network,
     trap::{Action, Trap},
     wire,
@@ -15,6 +16,7 @@ use crate::harness::{Access, Fixture, Process, Query, target_name, wait_until};
 #[derive(Clone, Copy)]
 pub struct Table {
     pub name: &'static str,
+    pub mode: Mode,
     pub access: Access,
     /// At the start, besides the marker. Their keys count from 1.
     pub rows: i64,
@@ -31,8 +33,14 @@ pub enum Load {
 }
 
 impl Table {
-    pub const SMALL: Table =
-        Table { name: "dbo.item", access: Access::ChangeTable, rows: 10, note_bytes: 8, load: Load::FlagDeletes };
+    pub const SMALL: Table = Table {
+        name: "dbo.item",
+        mode: Mode::Cdc,
+        access: Access::ChangeTable,
+        rows: 10,
+        note_bytes: 8,
+        load: Load::FlagDeletes,
+    };
 
     pub fn keys(&self) -> std::ops::Range<i64> {
         1..self.rows + 1
@@ -58,7 +66,7 @@ impl Rig {
         f.limit_rights(Access::ChangeFunction, &[]);
         f.source.execute(&format!("ALTER ROLE db_owner ADD MEMBER {}", f.name));
         for table in tables {
-            f.source.create(table.name, "id int PRIMARY KEY, n int NOT NULL, note varchar(max)");
+            table.mode.create(&f.source, table.name);
             if table.access == Access::ChangeFunction {
                 f.source.execute(&format!("DENY SELECT ON cdc.{}_CT TO {}", table.instance(), f.name));
             }
@@ -67,7 +75,7 @@ impl Rig {
                 Load::RemoveDeletes => "deletes = 'remove'",
                 Load::Append => "write = 'append'",
             };
-            f.file.table(table.name, options);
+            f.file.table(table.name, &format!("{options}\n{}", table.mode.options()));
             writer.edit(table, MARKER..table.keys().end, Edit::Insert);
         }
         writer.commit();

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    iter::repeat_n,
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::{Duration, Instant},
@@ -14,6 +15,7 @@ use super::{
     fault::{self, Fault},
     injection::Injector,
     ledger::now_ms,
+    mode::Mode,
     private_stack::PrivateStack,
     rig::{Load, Rig, Table},
     supervisor::SIDES,
@@ -25,7 +27,19 @@ pub const BIG: Table = Table { name: "dbo.big", rows: 2000, note_bytes: 100, ..T
 pub const VIA_FUNCTION: Table =
     Table { name: "dbo.via_function", access: Access::ChangeFunction, load: Load::RemoveDeletes, ..Table::SMALL };
 const APPENDED: Table = Table { name: "dbo.appended", load: Load::Append, ..Table::SMALL };
-const TABLES: [Table; 4] = [Table::SMALL, VIA_FUNCTION, APPENDED, BIG];
+pub static CAPTURED: [Table; 4] = [Table::SMALL, VIA_FUNCTION, APPENDED, BIG];
+
+/// Its snapshots run beside its stream. They would cover up a lost row, so the mode has a second table.
+pub const RELOADED: Table = Table { name: "dbo.reloaded", mode: Mode::ChangeTracking, rows: 100, ..Table::SMALL };
+const OTHER_MODES: [Table; 7] = [
+    Table { name: "dbo.net", mode: Mode::NetChanges, ..Table::SMALL },
+    Table { name: "dbo.tracked", mode: Mode::ChangeTracking, ..Table::SMALL },
+    Table { name: "dbo.versioned", mode: Mode::RowVersion, ..Table::SMALL },
+    Table { name: "dbo.stamped", mode: Mode::TimeWatermark, ..Table::SMALL },
+    Table { name: "dbo.refreshed", mode: Mode::Refresh, rows: 100, ..Table::SMALL },
+    Table { name: "dbo.keyless", mode: Mode::KeylessRefresh, rows: 100, ..Table::SMALL },
+    RELOADED,
+];
 
 const SETTINGS: &str = "
     sink.ddl = ['DDL INCLUDE ALL EVENTACTIONS (APPLY)']
@@ -38,6 +52,8 @@ const SETTINGS: &str = "
     query_timeout = '2s'
     capture_timeout = '1s'";
 const BETWEEN_WRITES: Duration = Duration::from_millis(20);
+/// The other modes take turns, since each table that changes costs the sink a load at every flush.
+const WRITES_PER_TURN: usize = 75;
 const FAULTS_PER_SNAPSHOT_REQUEST: usize = 10;
 /// A reload would mend a wrong row before the end, so the target is also compared on the way.
 const FAULTS_PER_COMPARISON: usize = 50;
@@ -51,17 +67,19 @@ fn nothing_is_lost_or_doubled_whatever_fails() {
     let faults = fault::deal(&mut rng.fork(), variable("TAILRACE_SOAK_FAULTS").unwrap_or(0) as usize);
 
     let stack = PrivateStack::up();
-    let rig = &Rig::new(Fixture::on(stack.addresses()), &TABLES);
+    let rig = &Rig::new(Fixture::on(stack.addresses()), &[&CAPTURED[..], &OTHER_MODES].concat());
     rig.f.file.set(SETTINGS);
     let mut injector = Injector::new(rig, &stack);
     // The ledger expects an event for every change from here on, so each stream must have its start.
-    injector.supervisor.wait_until("every table has begun", |_| TABLES.iter().all(|table| rig.has_mark(table, 0)));
+    injector.supervisor.wait_until("every table has begun", |_| rig.tables.iter().all(|table| rig.has_mark(table, 0)));
 
     let times = thread::scope(|scope| {
         let (_while_faults_last, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
-            while ended.recv_timeout(BETWEEN_WRITES) == Err(RecvTimeoutError::Timeout) {
-                rig.writer().walk(&TABLES, &mut writer_rng);
+            let turns = OTHER_MODES.chunks(1).flat_map(|table| repeat_n(table, WRITES_PER_TURN)).cycle();
+            for other in turns.take_while(|_| ended.recv_timeout(BETWEEN_WRITES) == Err(RecvTimeoutError::Timeout)) {
+                rig.writer().walk(&CAPTURED, &mut writer_rng);
+                rig.writer().walk(other, &mut writer_rng);
             }
         });
         let each = |(number, fault)| survive(rig, &mut injector, number, fault, rng.fork());
@@ -108,7 +126,7 @@ fn survive(rig: &Rig, injector: &mut Injector, number: usize, fault: Fault, rng:
 
 fn wait_until_target_is_equal(rig: &Rig, injector: &mut Injector) {
     let _paused = rig.writer();
-    for table in TABLES.iter().filter(|table| table.load != Load::Append) {
+    for table in rig.tables.iter().filter(|table| table.load != Load::Append) {
         let is_equal = || differing_rows(&rig.f, table).is_ok_and(|(_, differing)| differing.is_empty());
         injector.supervisor.wait_until(&format!("the target of {} equals it", table.name), |_| is_equal());
     }

@@ -52,6 +52,7 @@ impl Writer {
         let (name, transaction) = (table.name, self.transaction());
         let spares = self.spare_columns.get(name).into_iter().flatten();
         let spares: String = spares.map(|column| format!(", {column} = {transaction}")).collect();
+        let spares = spares + table.mode.stamp();
         let filter = format!("WHERE id >= {} AND id < {}", keys.start, keys.end);
         let ledger = self.table(table);
         let (live, free): (Vec<i64>, Vec<i64>) = keys.clone().partition(|key| ledger.live(*key).is_some());
@@ -69,6 +70,7 @@ impl Writer {
                 live.iter().for_each(|key| _ = ledger.write(*key, transaction));
                 vec![format!("UPDATE {name} SET n = n + 1{spares} {filter}")]
             }
+            Edit::Delete | Edit::Move(_) if !table.mode.sees_deletes() => Vec::new(),
             Edit::Delete => {
                 live.iter().for_each(|key| ledger.delete(*key, transaction));
                 vec![format!("DELETE {name} {filter}")]

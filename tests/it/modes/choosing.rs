@@ -6,7 +6,7 @@ use crate::harness::{Access, Fixture, Query, assert_holds};
 #[test]
 fn the_default_is_cdc_then_change_tracking_then_an_error_with_the_choices() {
     let f = items(&[CAPTURED, TRACKED]);
-    track(&f, CAPTURED);
+    track(&f.source, CAPTURED);
     f.source.execute("CREATE TABLE plain (id int IDENTITY PRIMARY KEY, remark text, touched datetime2, rv rowversion)");
     let log = f.fails("source --once", 1).stderr;
     assert_eq!([CAPTURED, TRACKED].map(|table| f.control(table)[0]["mode"].clone()), ["cdc", "change_tracking"]);
@@ -31,7 +31,7 @@ fn a_mode_that_cannot_work_is_refused_by_check_and_before_any_data_moves() {
     let f = Fixture::new();
     let tables = cases.map(|(table, ..)| table);
     each(&f, &tables, &format!("CREATE TABLE $t ({ITEM}); {TWO_ITEMS}"));
-    track(&f, "dbo.forbidden");
+    track(&f.source, "dbo.forbidden");
     f.source.capture("dbo.gross", ", @supports_net_changes = 0");
     f.source.execute("CREATE VIEW dbo.seen AS SELECT id FROM gross");
     let cases = [&cases[..], &[("dbo.seen", "mode = 'change_tracking'", "view")]].concat();
@@ -63,7 +63,7 @@ fn check_names_each_mode_and_warns_that_a_watermark_sees_no_deletes() {
 fn a_table_goes_through_every_mode_and_keeps_its_target() {
     let f = Fixture::new();
     f.source.create("dbo.item", "id int PRIMARY KEY, rv rowversion");
-    track(&f, "dbo.item");
+    track(&f.source, "dbo.item");
     f.source.execute("INSERT item (id) VALUES (1), (2), (3), (4), (5), (6)");
     let modes = ["mode = 'change_tracking'", "watermark = 'rv'", FULL_REFRESH, "mode = 'cdc'"];
     for (id, mode) in (1..).zip(modes) {

@@ -7,6 +7,6 @@ mod refresh;
 mod schema_changes;
 mod selection;
 mod servers;
-mod support;
+pub mod support;
 mod tracking;
 mod watermark;

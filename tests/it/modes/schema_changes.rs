@@ -84,7 +84,7 @@ fn rows_merge_on_a_changed_key() {
     f.run("source --once");
     f.source.execute("ALTER TABLE tracked DISABLE CHANGE_TRACKING");
     each(&f, &TABLES, "ALTER TABLE $t DROP CONSTRAINT [$t key]; ALTER TABLE $t ADD PRIMARY KEY (v)");
-    track(&f, TRACKED);
+    track(&f.source, TRACKED);
     f.run("source --once");
     each(&f, &TABLES, "UPDATE $t SET id = 1");
     f.run("run --once");

@@ -1,6 +1,6 @@
 //! Tables for each mode. A table's name says how it is read.
 
-use crate::harness::{Event, Fixture, Query, spell, target_name};
+use crate::harness::{Event, Fixture, Query, Source, spell, target_name};
 
 pub const CAPTURED: &str = "dbo.captured";
 pub const NET: &str = "dbo.net";
@@ -28,7 +28,7 @@ pub fn create(f: &Fixture, tables: &[&str], columns: &str) {
                 f.source.capture(table, ", @supports_net_changes = 1");
                 f.file.table(table, "changes = 'net'");
             }
-            TRACKED => track(f, table),
+            TRACKED => track(&f.source, table),
             MARKED => f.file.table(table, "watermark = 'rv'"),
             _ => f.file.table(table, FULL_REFRESH),
         }
@@ -45,8 +45,8 @@ pub fn items(tables: &[&str]) -> Fixture {
 }
 
 #[track_caller]
-pub fn track(f: &Fixture, table: &str) {
-    f.source.execute(&format!(
+pub fn track(source: &Source, table: &str) {
+    source.execute(&format!(
         "IF CHANGE_TRACKING_CURRENT_VERSION() IS NULL ALTER DATABASE CURRENT SET CHANGE_TRACKING = ON; \
          ALTER TABLE {table} ENABLE CHANGE_TRACKING"
     ));

@@ -109,7 +109,7 @@ fn an_expired_version_reloads_or_stops_its_table_and_an_idle_one_keeps_up() {
     f.run("source --once");
     each(&f, &[TRACKED, STOPS], &format!("DELETE $t WHERE id = 1; {EXPIRE}; UPDATE $t SET v = 'c'"));
     f.source.execute(&format!("ALTER TABLE {toggled} DISABLE CHANGE_TRACKING; DELETE {toggled} WHERE id = 1"));
-    track(&f, toggled);
+    track(&f.source, toggled);
     f.fails("run --once", 1).says(&["dbo.tracked: a gap", "dbo.tracked_stops stopped", "snapshot dbo.tracked_stops"]);
     assert_all_same(&f, &[TRACKED, toggled]);
     assert_eq!(live(&f, STOPS, "id, v"), ["1|a", "2|b"]);

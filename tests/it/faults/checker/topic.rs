@@ -16,6 +16,7 @@ use super::{Flaw, Report};
 use crate::{
     faults::{
         ledger::{History, INITIAL_LOAD, Ledger, Step},
+        mode::Mode,
         rig::Table,
     },
     harness::{Access, Event, Fixture},
@@ -58,12 +59,16 @@ pub fn check(f: &Fixture, table: &Table, ledger: &Ledger, events: &[Event], repo
     check_transactions(f, table, events, report);
 
     let mut by_key: BTreeMap<i64, Vec<&Event>> = written.keys.keys().map(|key| (*key, Vec::new())).collect();
-    events.iter().for_each(|event| by_key.entry(number(&event.key["id"])).or_default().push(event));
+    events.iter().for_each(|event| by_key.entry(id(event)).or_default().push(event));
     let never_written = History::new();
     for (id, events) in by_key {
         let history = written.keys.get(&id).unwrap_or(&never_written);
         let mut key = Key { id, table, ledger, history, events, snapshots: &snapshots, report };
-        key.check_changes();
+        if table.mode == Mode::Cdc {
+            key.check_changes()
+        } else {
+            key.check_states()
+        }
         key.check_snapshots();
         key.check_outcome();
     }
@@ -129,19 +134,24 @@ impl Key<'_> {
         self.report.add(flaw, self.table, describe(event));
     }
 
+    /// Returns whether it is a change, and not a snapshot's row.
+    fn count(&mut self, event: &Event) -> bool {
+        let is_change = event.op() != "r";
+        *(if is_change { &mut self.report.changes } else { &mut self.report.snapshot_rows }) += 1;
+        is_change
+    }
+
     fn check_changes(&mut self) {
         let (mut seen, mut previous) = (BTreeSet::<Step>::new(), None::<&Event>);
         for event in self.events.clone() {
-            let is_change = event.op() != "r";
-            *(if is_change { &mut self.report.changes } else { &mut self.report.snapshot_rows }) += 1;
+            let is_change = self.count(event);
             let Some(step) = self.step(event) else {
                 self.flag(Flaw::Invented, event);
                 continue;
             };
             // A snapshot may be ahead of the stream, so only changes set the mark.
             let behind = seen.last().is_some_and(|newest| step < *newest && !self.may_be_late(event, step, *newest));
-            let misplaced = |previous: &Event| previous.partition != event.partition || previous.seq() > event.seq();
-            if previous.replace(event).is_some_and(misplaced) || behind {
+            if previous.replace(event).is_some_and(|previous| is_misplaced(previous, event)) || behind {
                 self.flag(Flaw::Reordered, event);
             }
             if is_change && !seen.insert(step) {
@@ -160,6 +170,41 @@ impl Key<'_> {
                 );
             }
         }
+    }
+
+    /// The other modes may pass over states. All but net changes may also repeat one, but none may go back.
+    fn check_states(&mut self) {
+        let (mut reached, mut previous) = (None::<Step>, None::<&Event>);
+        let is_net = self.table.mode == Mode::NetChanges;
+        for event in self.events.clone() {
+            let is_change = self.count(event);
+            let Some(step) = self.state(event, reached) else {
+                self.flag(Flaw::Invented, event);
+                continue;
+            };
+            if previous.replace(event).is_some_and(|previous| is_misplaced(previous, event)) || Some(step) < reached {
+                self.flag(Flaw::Reordered, event);
+            } else if is_net && is_change && Some(step) == reached {
+                self.flag(Flaw::Doubled, event);
+            }
+            // Under CDC a snapshot may be ahead of the stream.
+            if is_change || !is_net {
+                reached = reached.max(Some(step));
+            }
+        }
+    }
+
+    /// The committed state that the event shows. A delete with only a key is taken for the first that is in order.
+    fn state(&self, event: &Event, reached: Option<Step>) -> Option<Step> {
+        let step = match (counter(event, "before"), counter(event, "after")) {
+            (_, Some(new)) => Step::written(new),
+            (Some(old), None) => Step::deleted(old),
+            (None, None) => {
+                let mut deletes = self.history.keys().copied().filter(|step| step.deleted);
+                deletes.clone().find(|step| Some(*step) >= reached).or(deletes.next_back())?
+            }
+        };
+        self.history.contains_key(&step).then_some(step)
     }
 
     /// The committed change that the event stands for, or the one that wrote a snapshot's row.
@@ -222,6 +267,15 @@ impl Key<'_> {
             self.report.add(Flaw::WrongInTopic, self.table, format!("key {}: {expected:?} is {found:?}", self.id));
         }
     }
+}
+
+fn is_misplaced(previous: &Event, event: &Event) -> bool {
+    previous.partition != event.partition || previous.seq() > event.seq()
+}
+
+/// A table with no key has none in its events either.
+fn id(event: &Event) -> i64 {
+    number(if event.key.is_null() { &event["after"]["id"] } else { &event.key["id"] })
 }
 
 fn counter(event: &Event, image: &str) -> Option<i64> {
