@@ -1,21 +1,21 @@
 //! A table's events as JSON lines.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     io::{self, BufWriter, Write},
     sync::Arc,
 };
 
 use rdkafka::{Message, Offset, message::BorrowedMessage};
-use serde_json::{Value as Json, json};
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     avro::{
         self,
-        event::{Event, Op},
-        layout::Layout,
+        event::{Event, Op, Stamp},
+        layout::{Field, Layout},
         registry::Registry,
     },
     config::Pipeline,
@@ -30,7 +30,7 @@ use crate::{
 struct Printer<W: Write> {
     registry: Registry,
     runtime: Handle,
-    layouts: HashMap<u32, Layout>,
+    layouts: HashMap<u32, Arc<Layout>>,
     out: BufWriter<W>,
     /// Whoever read our output has gone, which is no failure.
     closed: bool,
@@ -84,49 +84,80 @@ impl<W: Write> Printer<W> {
     }
 
     fn print(&mut self, message: &BorrowedMessage<'_>) -> Result<()> {
-        let line = self.decode(message).map_err(|error| {
-            error.at(format!("{} partition {} offset {}", message.topic(), message.partition(), message.offset()))
-        })?;
+        let (partition, offset) = (message.partition(), message.offset());
+        let place = |error: Error| error.at(format!("{} partition {partition} offset {offset}", message.topic()));
+        let (id, datum) =
+            avro::read_frame(message.payload().unwrap_or_default()).map_err(Error::table).map_err(place)?;
+        let layout = match self.layouts.entry(id) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(unknown) => {
+                unknown.insert(Arc::new(self.runtime.block_on(self.registry.layout(id)).map_err(place)?)).clone()
+            }
+        };
+        let event = Event::read(&layout, datum).map_err(Error::table).map_err(place)?;
+        let Event { database: db, schema, table, stream, op, .. } = event;
+        let Stamp { epoch, seq, committed_ms, commit_lsn, change_version, published_ms } = event.stamp;
+        let line = Line {
+            before: event.before.as_deref().map(|values| Row(&layout, values)),
+            after: event.after.as_deref().map(|values| Row(&layout, values)),
+            source: Source { db, schema, table, stream, epoch, seq, ts_ms: committed_ms, commit_lsn, change_version },
+            op: op.letter(),
+            ts_ms: published_ms,
+            deleted: op == Op::Delete,
+            partition,
+            offset,
+        };
         self.write(|out| {
             serde_json::to_writer(&mut *out, &line).map_err(io::Error::from).and_then(|()| out.write_all(b"\n"))
         })
     }
-
-    fn decode(&mut self, message: &BorrowedMessage<'_>) -> Result<Json> {
-        let (id, datum) = avro::read_frame(message.payload().unwrap_or_default()).map_err(Error::table)?;
-        if !self.layouts.contains_key(&id) {
-            self.layouts.insert(id, self.runtime.block_on(self.registry.layout(id))?);
-        }
-        let layout = &self.layouts[&id];
-        let event = Event::read(layout, datum).map_err(Error::table)?;
-        let row = |row: &Vec<Value<'_>>| {
-            layout.fields.iter().zip(row).map(|(field, value)| (field.name.clone(), to_json(*value))).collect::<Json>()
-        };
-        let stamp = event.stamp;
-        Ok(json!({
-            "before": event.before.as_ref().map(row),
-            "after": event.after.as_ref().map(row),
-            "source": {
-                "db": event.database, "schema": event.schema, "table": event.table, "stream": event.stream, "epoch": stamp.epoch,
-                "seq": stamp.seq, "ts_ms": stamp.committed_ms, "commit_lsn": stamp.commit_lsn, "change_version": stamp.change_version,
-            },
-            "op": event.op.letter(),
-            "ts_ms": stamp.published_ms,
-            "deleted": event.op == Op::Delete,
-            "partition": message.partition(),
-            "offset": message.offset(),
-        }))
-    }
 }
 
-/// Decimals are text, since most JSON readers would round them.
-fn to_json(value: Value<'_>) -> Json {
-    match value {
-        Value::Null => Json::Null,
-        Value::Bool(bit) => bit.into(),
-        Value::Int(number) => number.into(),
-        Value::Real(number) => number.into(),
-        Value::Float(number) => number.into(),
-        other => other.to_string().into(),
+#[derive(Serialize)]
+struct Line<'a> {
+    before: Option<Row<'a>>,
+    after: Option<Row<'a>>,
+    source: Source<'a>,
+    op: &'a str,
+    ts_ms: i64,
+    deleted: bool,
+    partition: i32,
+    offset: i64,
+}
+
+#[derive(Serialize)]
+struct Source<'a> {
+    db: &'a str,
+    schema: &'a str,
+    table: &'a str,
+    stream: i64,
+    epoch: i32,
+    seq: i64,
+    ts_ms: i64,
+    commit_lsn: Option<&'a str>,
+    change_version: Option<i64>,
+}
+
+struct Row<'a>(&'a Layout, &'a [Value<'a>]);
+
+impl Serialize for Row<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let (mut row, mut text) = (out.serialize_map(None)?, String::new());
+        for (Field { name, .. }, value) in self.0.fields.iter().zip(self.1) {
+            match value {
+                Value::Null => row.serialize_entry(name, &())?,
+                Value::Bool(bit) => row.serialize_entry(name, bit)?,
+                Value::Int(number) => row.serialize_entry(name, number)?,
+                Value::Real(number) => row.serialize_entry(name, &f64::from(*number))?,
+                Value::Float(number) => row.serialize_entry(name, number)?,
+                // Decimals too, since most JSON readers would round them.
+                other => {
+                    text.clear();
+                    other.write_text(&mut text);
+                    row.serialize_entry(name, &text)?;
+                }
+            }
+        }
+        row.end()
     }
 }

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ahash::RandomState;
 use rdkafka::{
     Message, Offset, TopicPartitionList,
     consumer::{BaseConsumer, CommitMode, Consumer},
@@ -55,7 +56,7 @@ struct Followed {
 
 struct Fetcher {
     cluster: Arc<Cluster>,
-    tables: HashMap<String, Followed>,
+    tables: HashMap<String, Followed, RandomState>,
     layouts: Layouts,
     buffered: Arc<AtomicUsize>,
     budget: usize,
@@ -65,7 +66,7 @@ struct Fetcher {
 struct Layouts {
     registry: Arc<Registry>,
     runtime: Handle,
-    known: HashMap<u32, Arc<Layout>>,
+    known: HashMap<u32, Arc<Layout>, RandomState>,
 }
 
 impl Feed {
@@ -74,10 +75,10 @@ impl Feed {
         // The rest is for growing buffers, the copies that staging makes, and the consumer's own queue.
         let budget = (config.max_memory_bytes() / 5).min(1 << 30);
         let (batch_bytes, buffered) = (budget / 3, Arc::<AtomicUsize>::default());
-        let layouts = Layouts { registry: registry.clone(), runtime: Handle::current(), known: HashMap::new() };
+        let layouts = Layouts { registry: registry.clone(), runtime: Handle::current(), known: HashMap::default() };
         let mut fetcher = Fetcher {
             cluster: cluster.clone(),
-            tables: HashMap::new(),
+            tables: HashMap::default(),
             layouts,
             buffered: buffered.clone(),
             budget,

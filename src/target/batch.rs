@@ -5,6 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use ahash::RandomState;
 use arrow_array::{
     ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array,
     builder::{ArrayBuilder, BooleanBuilder, Float64Builder, Int64Builder, StringBuilder},
@@ -51,9 +52,9 @@ pub struct Batch {
     write: Write,
     builders: Vec<Builder>,
     /// For each schema id, the field that fills each column.
-    fields: HashMap<u32, Vec<usize>>,
+    fields: HashMap<u32, Vec<usize>, RandomState>,
     entries: Vec<Entry>,
-    by_key: HashMap<Box<[u8]>, usize>,
+    by_key: HashMap<Box<[u8]>, usize, RandomState>,
     rows: u32,
     scratch: String,
     key: Vec<u8>,
@@ -148,9 +149,9 @@ impl Batch {
             columns,
             write,
             builders,
-            fields: HashMap::new(),
+            fields: HashMap::default(),
             entries: Vec::new(),
-            by_key: HashMap::new(),
+            by_key: HashMap::default(),
             rows: 0,
             scratch: String::new(),
             key: Vec::new(),

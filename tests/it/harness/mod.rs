@@ -24,4 +24,4 @@ pub use rows::{Cells, Query};
 pub use source::{Source, SqlSession, quoted};
 pub use stack::Stack;
 pub use target::{Target, target_name};
-pub use waiting::{block_on, wait_for, wait_for_within, wait_until};
+pub use waiting::{block_on, wait_for, wait_until};
