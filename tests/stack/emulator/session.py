@@ -88,7 +88,9 @@ class Session:
         self.account.locks.acquire(table, self.transaction, int(self.parameters["LOCK_TIMEOUT"]))
 
     @contextmanager
-    def defining(self, database: Database, table: Table | None = None) -> Iterator[None]:
+    def defining(
+        self, database: Database, table: Table | None = None, *, temporary: bool = False
+    ) -> Iterator[None]:
         """Runs a change to the catalog, once no writer holds the table that it changes."""
         try:
             if table:
@@ -97,7 +99,8 @@ class Session:
                 try:
                     yield
                 finally:
-                    database.save()
+                    if not temporary:
+                        database.save()
         finally:
             self.transaction.rollback()
 

@@ -40,7 +40,8 @@ def create(session: Session, statement: Expr) -> Rows:
 
     replaced = find_existing() if statement.args.get("replace") else None
     query = statement.expression and to_sql(translate(session, statement.expression))
-    with session.defining(session.account.database(name.database), replaced):
+    database = session.account.database(name.database)
+    with session.defining(database, replaced, temporary=table.temporary):
         if find_existing() and keeps_existing(statement, name):
             return kept(name.name)
         head = (
