@@ -87,8 +87,9 @@ fn a_key_that_cannot_identify_rows_is_refused_before_any_row_moves() {
     f.source.create("dbo.computed", "n int NOT NULL, id AS n * 2 PERSISTED NOT NULL PRIMARY KEY");
     f.source.execute("UPDATE repeated SET v = 'a'");
     f.file.table("dbo.repeated", "key = ['v']");
-    f.file.table("dbo.excluded", "exclude_columns = ['id']");
-    f.file.table("dbo.misspelt", "key = ['idd']");
+    // Taken in by a pattern, a table stops alone. Named, it would keep the source from starting.
+    f.file.table("dbo.exclud*", "exclude_columns = ['id']");
+    f.file.table("dbo.misspel*", "key = ['idd']");
     f.fails("source --once", 1).says(&[
         "dbo.computed cannot start: the key column `id` is computed",
         "dbo.excluded cannot start: the key column `id` is excluded",
