@@ -49,6 +49,8 @@ pub struct TrackingCursor {
     pub after: Option<Vec<Parameter>>,
     /// Changes when the table is truncated.
     pub begin_version: i64,
+    /// While `version` is still that one, a truncate leaves it as it is. This key of a row shows one.
+    pub witness: Option<Vec<Parameter>>,
 }
 
 /// Watermarks of every type are held as numbers: times as ticks, a rowversion as its counter.

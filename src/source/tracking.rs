@@ -18,7 +18,7 @@ use crate::{
         cursor::{Cursor, TrackingCursor},
     },
     sqlserver::{
-        keyset,
+        keyset::{self, Keyset},
         tracking::{self, Change, HEADER_CELLS, Versions},
     },
 };
@@ -47,7 +47,25 @@ impl Table<'_> {
             Start::AfterVersion(version) => version,
             _ => current,
         };
-        Ok(Cursor::Tracking(TrackingCursor { version, after: None, begin_version: begin }))
+        let mut witness = None;
+        if let Some(key) = self.witness_key().filter(|_| version == begin && version == current) {
+            witness = tracking::first_key(&self.context.server, &key).await?;
+            // A row written meanwhile would prove nothing, and a truncate now moves `begin_version`.
+            if self.versions().await?.current != current {
+                witness = None;
+            }
+        }
+        Ok(Cursor::Tracking(TrackingCursor { version, after: None, begin_version: begin, witness }))
+    }
+
+    /// The primary key with no filter, unless its values must stay out of checkpoints.
+    fn witness_key(&self) -> Option<Keyset> {
+        let key = selection::primary_key(&self.live);
+        let is_secret =
+            |id: &i32| self.live.column(*id).is_none_or(|column| selection::is_secret(column, &self.task.options));
+        Keyset::whole(&self.live, None)
+            .on(&self.live, key.iter().map(|id| (*id, false)), true)
+            .filter(|_| !key.iter().any(is_secret))
     }
 
     /// The current version, if every change since the position is still there to read.
@@ -77,6 +95,11 @@ impl Table<'_> {
             // A truncate draws no version, so with none since tracking began it leaves no other trace.
             return if gone_empty { Err(Interrupt::Truncated) } else { self.guard().await };
         }
+        if let Some((witness, key)) = start.witness.as_ref().zip(self.witness_key())
+            && tracking::has_vanished(&self.context.server, &self.live, &key, witness, start.version).await?
+        {
+            return Err(Interrupt::Truncated);
+        }
         let mut encoder = self.encoder().await?;
         let (context, plan, options) = (self.context.clone(), encoder.plan.clone(), &self.task.options);
         let key = selection::key_of(&self.live, &self.checkpoint.shape, options)
@@ -92,13 +115,13 @@ impl Table<'_> {
         let _turn = context.streams.acquire().await;
         let mut lease = context.server.lease().await?;
         let mut changes = lease.query(statement).await?;
-        let done = TrackingCursor { version: current, after: None, ..start };
+        let done = TrackingCursor { version: current, after: None, witness: None, ..start };
         let reached = |last: &Change| match last.version > current {
             true => done.clone(),
             false => TrackingCursor {
                 version: last.version - 1,
                 after: may_store_key.then(|| keyset::bound(&keys, &last.row, plan.spelled_key())),
-                ..done
+                ..done.clone()
             },
         };
         let mut last = None;

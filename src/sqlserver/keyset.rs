@@ -92,6 +92,11 @@ impl Keyset {
         Some(Keyset { columns, unique, ..self.clone() })
     }
 
+    /// The same columns of another relation.
+    pub fn over(&self, relation: String) -> Keyset {
+        Keyset { relation, ..self.clone() }
+    }
+
     /// Ranges keep their meaning for as long as this stays the same.
     pub fn order(&self) -> String {
         let spell = |column: &KeyColumn| {

@@ -3,10 +3,10 @@
 use super::{
     Row, Server, Statement,
     catalog::LiveTable,
-    keyset::Keyset,
+    keyset::{self, Keyset},
     projection::{Projection, condition},
 };
-use crate::model::{Result, TableName, checkpoint::Parameter, cursor::TrackingCursor};
+use crate::model::{Result, SqlType, TableName, checkpoint::Parameter, cursor::TrackingCursor};
 
 /// The cells of a change that come before the table's own.
 pub const HEADER_CELLS: usize = 3;
@@ -46,6 +46,37 @@ pub async fn versions(server: &Server, object_id: i32) -> Result<Option<Versions
     let (current, begin, min_valid) =
         (row.get::<Option<i64>>(0)?, row.get::<Option<i64>>(1)?, row.get::<Option<i64>>(2)?);
     Ok(current.zip(min_valid).map(|(current, min_valid)| Versions { current, begin: begin.unwrap_or(0), min_valid }))
+}
+
+pub async fn first_key(server: &Server, key: &Keyset) -> Result<Option<Vec<Parameter>>> {
+    let (statement, projection) = key.boundary(None, 1);
+    let row = server.lease().await?.first_row(statement).await?;
+    Ok(row.map(|row| keyset::bound(&projection, &row, 0..key.columns.len())))
+}
+
+/// Whether a row that was there at `version` has gone with no delete, or come back as an insert.
+pub async fn has_vanished(
+    server: &Server,
+    live: &LiveTable,
+    key: &Keyset,
+    witness: &[Parameter],
+    version: i64,
+) -> Result<bool> {
+    let ask = async |key: &Keyset, cell: &str| {
+        let mut projection = Projection::new(0, usize::MAX);
+        projection.push(Some(cell.to_owned()), SqlType::Int);
+        server
+            .lease()
+            .await?
+            .first_row(key.lookup(&projection, witness.to_vec()))
+            .await?
+            .map(|row| row.get::<bool>(0))
+            .transpose()
+    };
+    // The row is looked for first, so that a delete just now is among the changes.
+    let is_there = ask(key, "1").await?.is_some();
+    let changes = key.over(format!("CHANGETABLE(CHANGES {}, {version})", live.relation()));
+    Ok(ask(&changes, "CASE WHEN t.SYS_CHANGE_OPERATION = N'I' THEN 1 ELSE 0 END").await?.unwrap_or(!is_there))
 }
 
 /// How the change names the key column with this id. Its own name would clash with the table's in a filter.

@@ -164,6 +164,23 @@ fn a_truncate_empties_the_target_even_when_the_reader_had_caught_up() {
 }
 
 #[test]
+fn a_truncate_is_seen_though_no_version_was_drawn_since_tracking_began() {
+    let f = Fixture::new();
+    let (same_key, other_key, untouched) = ("dbo.same_key", "dbo.other_key", "dbo.untouched");
+    let tables = [same_key, other_key, untouched];
+    each(&f, &tables, "CREATE TABLE $t (id int PRIMARY KEY, v varchar(9)); INSERT $t VALUES (1, 'old'), (2, 'old')");
+    tables.iter().for_each(|table| track(&f.source, table));
+    f.run("source --once");
+    each(&f, &[same_key, other_key], "TRUNCATE TABLE $t");
+    f.source.execute(
+        "INSERT same_key VALUES (1, 'new'); INSERT other_key VALUES (3, 'new'); DELETE untouched WHERE id = 1",
+    );
+    f.run("run --once");
+    tables.iter().for_each(|table| f.assert_same(table));
+    assert_eq!(tables.map(|table| ddl_kinds(&f, table).join(",")), ["TRUNCATE", "TRUNCATE", ""]);
+}
+
+#[test]
 fn a_restore_is_a_gap_even_once_versions_and_rowversions_have_been_used_again() {
     let tables = [TRACKED, MARKED];
     let f = items(&tables);
