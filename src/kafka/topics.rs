@@ -96,7 +96,7 @@ impl Topics {
 
     /// Small segments, since every start reads whatever is not compacted yet.
     fn compacted(&self, name: &str) -> Topic {
-        self.own(name, [("cleanup.policy", "compact"), ("segment.bytes", "52428800"), ("segment.ms", "14400000")])
+        self.own(name, [("cleanup.policy", "compact"), ("segment.bytes", "8388608"), ("segment.ms", "14400000")])
     }
 
     fn own(&self, name: &str, settings: [(&'static str, &str); 3]) -> Topic {

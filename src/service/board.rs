@@ -89,6 +89,11 @@ impl Board {
         self.set_state(table, state, Some(error.message.clone()));
     }
 
+    /// What stopped single tables is shown with each of them.
+    pub fn set_trouble(&self, error: &Error) {
+        self.status().trouble = matches!(error.kind, Kind::Retry | Kind::Process).then(|| error.message.clone());
+    }
+
     pub fn events(&self) -> u64 {
         self.status().tables.values().map(|table| table.events).sum()
     }

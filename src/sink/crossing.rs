@@ -145,7 +145,7 @@ impl Table {
                 warn!("{held}");
             }
             while self.commands.with(|commands| change.to_apply(commands))?.is_none() {
-                if context.finish.run_until_cancelled(self.commands.changed()).await.is_none() {
+                if context.wind_down.run_until_cancelled(self.commands.changed()).await.is_none() {
                     return Ok(Some(Ended::Done));
                 }
             }

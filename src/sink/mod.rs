@@ -53,6 +53,8 @@ struct Context {
     created: Mutex<BTreeSet<TableName>>,
     /// Every table flushes what it has, and ends.
     finish: CancellationToken,
+    /// A rule says STOP, or `finish` has come: every table that can loads what its topic holds now, and ends.
+    wind_down: CancellationToken,
     /// Flushes count from here, so that tables flush together and the warehouse wakes once.
     started: Instant,
 }
@@ -83,7 +85,7 @@ pub async fn run(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Re
         if run.board.events() > loaded {
             sink.backoff.succeeded();
         }
-        run.board.status().trouble = Some(error.message.clone());
+        run.board.set_trouble(&error);
         sink.backoff.after(error).await?;
     }
     Ok(())
@@ -140,6 +142,7 @@ impl Sink {
         info!("sink: loading into {}", config.snowflake.database);
 
         let feed = Feed::start(&self.cluster, &self.registry, &config)?;
+        let finish = self.run.shutdown.child_token();
         let context = Context {
             pipeline: self.pipeline.clone(),
             run: self.run.clone(),
@@ -147,7 +150,8 @@ impl Sink {
             warehouse: self.warehouse.clone(),
             owner: self.owner.clone(),
             created: Mutex::default(),
-            finish: self.run.shutdown.child_token(),
+            wind_down: finish.child_token(),
+            finish,
             started: Instant::now(),
             config,
             control,
@@ -182,19 +186,18 @@ async fn supervise(
     context.run.board.status().ready = true;
     context.run.board.status().trouble = None;
 
-    while !(context.run.once && tasks.is_empty()) {
+    let is_ending = || context.run.once || context.wind_down.is_cancelled();
+    while !(is_ending() && tasks.is_empty()) {
         tokio::select! {
             () = context.finish.cancelled() => break,
             failure = context.feed.failed() => return Err(failure),
-            () = control.changed(), if !context.run.once => start_new(tasks)?,
+            () = control.changed(), if !is_ending() => start_new(tasks)?,
             Some(ended) = tasks.join_next() => {
                 let ended = joined(ended)?;
-                // Under `--once` the other tables catch up first, so the outcome is the same each time.
-                let stops_all = matches!(ended, Ended::StopsAll(_)) && !context.run.once;
-                stops.extend(ended.error(&context.run));
-                if stops_all {
-                    break;
+                if matches!(ended, Ended::StopsAll(_)) && !context.run.once {
+                    context.wind_down.cancel();
                 }
+                stops.extend(ended.error(&context.run));
             }
         }
     }

@@ -117,7 +117,7 @@ impl Table {
         }
     }
 
-    /// Checks both ends of each partition, and under `--once` takes the ends as the goal.
+    /// Checks both ends of each partition, and when the run is to end takes the ends as the goal.
     pub async fn check_topic(&mut self) -> Result<()> {
         self.next_event()?;
         let (cluster, TableState { topic, offsets, .. }) = (&self.context.cluster, &self.state);
@@ -138,7 +138,7 @@ impl Table {
                 "it is at offset {offset} of {topic} partition {partition}, which holds offsets {start} to {end}: {cause}"
             )));
         }
-        if self.context.run.once {
+        if self.context.run.once || self.context.wind_down.is_cancelled() {
             let latest = self
                 .control
                 .with(|log| log.get(&self.state.table).and_then(|events| events.last().cloned()))?

@@ -54,7 +54,7 @@ pub struct Table {
     /// Ahead of `stored` by control events that changed nothing in the target.
     pub state: TableState,
     pub inlet: Option<Arc<Inlet>>,
-    /// Under `--once`, the epoch and the offsets to reach.
+    /// Under `--once` or after a STOP, the epoch and the offsets to reach.
     pub goal: Option<(i32, Vec<i64>)>,
 }
 
@@ -94,7 +94,9 @@ impl Table {
             if reload.is_none() {
                 let ended = stop(failure.clone());
                 while reload.is_none() {
-                    if context.run.once || context.finish.run_until_cancelled(table.control.changed()).await.is_none() {
+                    if context.run.once
+                        || context.wind_down.run_until_cancelled(table.control.changed()).await.is_none()
+                    {
                         return Ok(ended);
                     }
                     reload = table.later_reload()?;
@@ -120,6 +122,9 @@ impl Table {
             || context.started + interval * (context.started.elapsed().div_duration_f64(interval) as u32 + 1);
         let mut flush_at = next_flush();
         loop {
+            if self.goal.is_none() && context.wind_down.is_cancelled() && !context.finish.is_cancelled() {
+                self.check_topic().await?;
+            }
             let (offsets, fault, flush_wanted, held_since) = match &self.inlet {
                 Some(inlet) => {
                     let intake = inlet.intake();
@@ -161,6 +166,7 @@ impl Table {
                 () = inlet.wake.notified() => {}
                 () = self.control.changed() => {}
                 () = context.finish.cancelled() => {}
+                () = context.wind_down.cancelled(), if self.goal.is_none() => {}
                 () = tokio::time::sleep_until(flush_at) => {}
             }
         }

@@ -71,7 +71,7 @@ pub async fn run(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Re
         if run.board.events() > published {
             source.backoff.succeeded();
         }
-        run.board.status().trouble = Some(error.message.clone());
+        run.board.set_trouble(&error);
         source.backoff.after(error).await?;
     }
     Ok(())

@@ -42,7 +42,6 @@ fn stop_flushes_what_the_other_tables_hold_before_the_sink_exits() {
     f.run("source --once");
     let mut service = f.start("run");
     service.wait_for_log("sink: loading into");
-    wait_until("the sink reads both tables", || f.state("sink default", "dbo.other").as_deref() == Some("streaming"));
     f.source.execute("ALTER TABLE item DROP COLUMN v");
     service.wait().exits(3).says(&["- v varchar(9) NULL"]);
     assert_eq!(f.picture("dbo.item"), format!("{ITEM}: 1|a 2|b 3|c"));
