@@ -35,7 +35,7 @@ pub struct Discovery {
     checkpoints: BTreeMap<TableName, Checkpoint>,
     refused: BTreeMap<TableName, Error>,
     watches: BTreeMap<TableName, Arc<Watch>>,
-    fingerprint: Option<(i32, Option<i32>)>,
+    fingerprint: Option<catalog::Fingerprint>,
     started: Instant,
     listed: Instant,
     inspected: Option<Instant>,

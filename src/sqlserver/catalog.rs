@@ -108,11 +108,15 @@ pub async fn has_rows(server: &Server, table: &TableName) -> Result<bool> {
     Ok(server.lease().await?.first_row(statement).await?.is_some())
 }
 
-/// Changes whenever an object is made, altered or dropped, capture instances included.
-pub async fn fingerprint(server: &Server) -> Result<(i32, Option<i32>)> {
-    let row = server.row("SELECT COUNT(*), CHECKSUM_AGG(CHECKSUM(object_id, modify_date)) FROM sys.objects").await?;
-    Ok((row.get(0)?, row.get(1)?))
+/// Changes whenever an object is made, altered or dropped, capture instances included. Two changes
+/// can cancel out in the checksum, and the newest date misses a transaction that commits late.
+pub async fn fingerprint(server: &Server) -> Result<Fingerprint> {
+    let sql = "SELECT COUNT(*), CHECKSUM_AGG(CHECKSUM(object_id, modify_date)), MAX(modify_date) FROM sys.objects";
+    let row = server.row(sql).await?;
+    Ok((row.get(0)?, row.get(1)?, row.get(2)?))
 }
+
+pub type Fingerprint = (i32, Option<i32>, Option<i64>);
 
 pub async fn list(server: &Server) -> Result<BTreeMap<TableName, Entry>> {
     let entries = server.rows(TABLES).await?.iter().map(entry).collect::<Result<Vec<_>>>()?;
