@@ -18,7 +18,8 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::{
     admin::TopicSpec,
     client::{
-        BackgroundDrop, ClientFactory, ErrorMapper, FetchOptions, Logger, Record, Sender, TIMEOUT,
+        BackgroundDrop, BatchedLookups, ClientFactory, ErrorMapper, FetchOptions, Logger, MetadataClient, Record,
+        Sender, TIMEOUT,
         metadata::{Partition, count_partitions, list_offsets, partitions_of},
     },
     topics::{Negotiated, Topics, max_batch_bytes},
@@ -35,7 +36,6 @@ const CONCURRENT_ADMIN_CALLS: usize = 32;
 /// a second. So the metadata client is replaced after this many.
 const TOPICS_PER_CLIENT: usize = 100;
 
-type MetadataClient = Arc<BackgroundDrop<BaseConsumer<Logger>>>;
 type SharedAdminClient = Arc<BackgroundDrop<AdminClient<Logger>>>;
 
 pub struct Cluster {
@@ -53,6 +53,7 @@ pub struct Cluster {
     /// The topics that the metadata client has looked up.
     looked_up: Mutex<HashSet<String>>,
     lookups: Semaphore,
+    batches: BatchedLookups,
     admin_client: OnceCell<SharedAdminClient>,
     admin_calls: Semaphore,
     sender: Sender,
@@ -69,6 +70,7 @@ impl Cluster {
             metadata_client: Mutex::new(open_metadata_client(&clients, &topics)?),
             looked_up: Mutex::default(),
             lookups: Semaphore::new(CONCURRENT_LOOKUPS),
+            batches: BatchedLookups::default(),
             admin_client: OnceCell::new(),
             admin_calls: Semaphore::new(CONCURRENT_ADMIN_CALLS),
             sender: Sender::new(max_batch_bytes(&config)),
@@ -90,10 +92,14 @@ impl Cluster {
 
     /// Returns `None` only if the broker says that the topic does not exist.
     pub async fn partition_count(&self, topic: &str) -> Result<Option<usize>> {
+        let lookup = self.batches.begin();
+        if let Some(count) = self.batches.partition_count(&lookup, self.metadata_client(), topic).await {
+            return Ok(count);
+        }
+        let (name, doing) = (topic.to_owned(), format!("look up the topic {topic}"));
+        let count = self.look_up(&doing, move |client| count_partitions(client, &name, TIMEOUT)).await?;
         self.note_lookups([topic.to_owned()])?;
-        let name = topic.to_owned();
-        self.look_up(&format!("look up the topic {topic}"), move |client| count_partitions(client, &name, TIMEOUT))
-            .await
+        Ok(count)
     }
 
     /// Returns each partition's first offset for [`Offset::Beginning`]. For [`Offset::End`] it returns the high
@@ -114,10 +120,15 @@ impl Cluster {
         }
         let (doing, topics) = (format!("read the offsets of {subject}"), partitions.iter().map(|it| it.0.clone()));
         let topics: HashSet<String> = topics.collect();
+        let lookup = self.batches.begin();
+        if let Some(offsets) = self.batches.offsets(&lookup, self.metadata_client(), &partitions, which).await {
+            self.note_lookups(topics)?;
+            return Ok(offsets);
+        }
         let offsets = self.look_up(&doing, move |client| {
             let deadline = Instant::now() + TIMEOUT;
             loop {
-                match list_offsets(client, &partitions, which) {
+                match list_offsets(client, &partitions, which, TIMEOUT) {
                     // A topic that was just created has no leaders yet.
                     Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),
                     result => return result,

@@ -30,5 +30,5 @@ mod admin;
 pub mod login;
 
 pub use admin::{AdminError, TopicSpec};
-pub use client::{FetchOptions, Logger, Record, has_code, is_denial};
+pub use client::{FetchOptions, Logger, Record, has_code, is_denial, metadata::positions};
 pub use cluster::Cluster;

@@ -112,6 +112,7 @@ impl Reader {
             reports_eof: true,
             long_poll: starts.len() == 1,
             read_uncommitted: until == Until::UncommittedEnd,
+            ..FetchOptions::default()
         };
         let consumer = cluster.consumer(&cluster.topics.reader_group(), 512 << 20, options)?;
         let failed = |error| cluster.failure(&format!("read {subject}"), &error);
@@ -119,7 +120,7 @@ impl Reader {
         if until == Until::LastStableOffset {
             let deadline = Instant::now() + MARKERS_DUE;
             ends = loop {
-                let stable = tokio::task::block_in_place(|| list_offsets(&consumer, &partitions, Offset::End));
+                let stable = tokio::task::block_in_place(|| list_offsets(&consumer, &partitions, Offset::End, TIMEOUT));
                 let stable = stable.map_err(failed)?;
                 if stable.iter().zip(&ends).all(|(stable, end)| stable >= end) || Instant::now() > deadline {
                     break stable;
@@ -279,7 +280,7 @@ pub(super) async fn fingerprints(
         let mut reader = Reader::open_range(cluster, topic, nearby[0]..nearby[nearby.len() - 1] + 1).await?;
         let mut found: BTreeMap<_, _> = nearby.iter().map(|offset| (*offset, None)).collect();
         let read = blocking(move || {
-            let stable = list_offsets(&reader.consumer, &reader.partitions, Offset::End);
+            let stable = list_offsets(&reader.consumer, &reader.partitions, Offset::End, TIMEOUT);
             let end = reader.ends[0];
             reader.ends[0] = end.min(stable.map_err(|error| reader.failed(&error))?[0]);
             found.retain(|offset, _| !(reader.ends[0]..end).contains(offset));

@@ -2,6 +2,7 @@
 
 pub mod allocator;
 mod backoff;
+mod coalescer;
 mod crash;
 mod ddl_log;
 pub mod process;
@@ -12,6 +13,7 @@ pub mod tls;
 pub mod token;
 
 pub use backoff::Backoff;
+pub use coalescer::Coalescer;
 pub use crash::crash_point;
 pub use ddl_log::log_change;
 pub use process::now_ms;

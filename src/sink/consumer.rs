@@ -25,16 +25,16 @@ use super::{
 };
 use crate::{
     config,
-    kafka::{Cluster, FetchOptions, Logger, reader::is_transient},
+    kafka::{Cluster, FetchOptions, Logger, positions, reader::is_transient},
     model::{Error, Kind, Result},
     service::allocator,
 };
 
 const POLL: Duration = Duration::from_millis(50);
 /// A poll never returns a transaction marker, so only the consumer's position shows that one has been passed.
-/// Markers come soon after a record or an assignment, so positions are read often for this long after either.
+/// Markers come soon after a record or an assignment, so a table's positions are read often for this long after either.
 const MARKERS_FOLLOW_WITHIN: Duration = Duration::from_secs(2);
-/// How often positions are read otherwise.
+/// How often the positions of all tables are read, at most.
 const IDLE_HOUSEKEEPING: Duration = Duration::from_secs(3);
 const SEEK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -53,12 +53,12 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn start(cluster: &Arc<Cluster>, config: &config::Sink, memory: Memory) -> Result<Consumer> {
+    pub fn start(cluster: &Arc<Cluster>, config: &config::Sink, memory: Memory, tables: usize) -> Result<Consumer> {
         allocator::favor_memory();
         let client = cluster.consumer(
             &cluster.topics.sink_group(&config.name),
             config.max_memory_bytes(),
-            FetchOptions::default(),
+            FetchOptions { topics: tables, ..FetchOptions::default() },
         )?;
         let mut fetcher = Fetcher {
             cluster: cluster.clone(),
@@ -66,6 +66,8 @@ impl Consumer {
             unassigned: HashSet::new(),
             memory,
             batch_bytes: config.batch_bytes(),
+            drained_at: Instant::now(),
+            has_polled: false,
         };
         let (requests, inbox) = mpsc::channel();
         let (report, failure) = watch::channel(None);
@@ -121,6 +123,10 @@ struct Fetcher {
     memory: Memory,
     /// The size at which a buffer is full.
     batch_bytes: usize,
+    /// When a poll last found nothing. Whatever had been fetched by then has been delivered.
+    drained_at: Instant,
+    /// There has been a poll since positions were last read.
+    has_polled: bool,
 }
 
 struct AssignedTable {
@@ -129,11 +135,14 @@ struct AssignedTable {
     partitions: usize,
     /// The buffer has changed since the table's task was last woken.
     needs_wake: bool,
+    /// When the table's task was last woken.
+    changed_at: Instant,
 }
 
 impl Fetcher {
     fn run(&mut self, client: &BaseConsumer<Logger>, inbox: &mpsc::Receiver<Request>) -> Result<()> {
         let (mut last_activity, mut last_housekeeping, mut busy_interval) = (Instant::now(), Instant::now(), POLL);
+        let mut all_due_at = Instant::now() + IDLE_HOUSEKEEPING;
         loop {
             for request in inbox.try_iter() {
                 last_activity = Instant::now();
@@ -152,10 +161,19 @@ impl Fetcher {
             let is_busy = last_activity.elapsed() < MARKERS_FOLLOW_WITHIN;
             if last_housekeeping.elapsed() >= if is_busy { busy_interval } else { IDLE_HOUSEKEEPING } {
                 let begun = Instant::now();
-                self.pass_markers(client)?;
+                let reads_all = begun >= all_due_at;
+                // Only a poll moves a position.
+                if std::mem::take(&mut self.has_polled) || reads_all {
+                    self.pass_markers(client, reads_all)?;
+                }
                 self.wake_tasks();
-                // With thousands of partitions this takes a while, so it gets at most a twentieth of the time.
-                (last_housekeeping, busy_interval) = (Instant::now(), (POLL / 2).max(begun.elapsed() * 20));
+                last_housekeeping = Instant::now();
+                // With thousands of partitions this takes a while, so it gets only a small share of the time.
+                if reads_all {
+                    all_due_at = begun + IDLE_HOUSEKEEPING.max(begun.elapsed() * 100);
+                } else {
+                    busy_interval = (POLL / 2).max(begun.elapsed() * 20);
+                }
             }
         }
     }
@@ -170,10 +188,15 @@ impl Fetcher {
                 std::thread::sleep(POLL / 5);
                 return Ok(true);
             }
+            self.has_polled = true;
             match client.poll(Duration::ZERO).or_else(|| client.poll(POLL.saturating_sub(begun.elapsed()))) {
                 Some(Ok(message)) => self.deliver(client, &message)?,
                 Some(Err(error)) if !is_transient(&error) => return Err(self.failed(&error)),
-                _ => break,
+                Some(Err(_)) => break,
+                None => {
+                    self.drained_at = Instant::now();
+                    break;
+                }
             }
             taken += 1;
         }
@@ -203,6 +226,7 @@ impl Fetcher {
             buffer: shared.clone(),
             partitions: 0,
             needs_wake: true,
+            changed_at: Instant::now(),
         });
         let mut buffer = shared.lock();
         let resumed = buffer.take_partitions_to_resume().into_iter().map(|partition| (partition as i32, 0));
@@ -234,8 +258,17 @@ impl Fetcher {
     }
 
     /// Moves each buffer's offsets up to the consumer's position, past transaction markers and aborted records.
-    fn pass_markers(&mut self, client: &BaseConsumer<Logger>) -> Result<()> {
-        for position in client.position().map_err(|error| self.failed(&error))?.elements() {
+    ///
+    /// Without `reads_all`, it leaves out the tables that have not changed for a while.
+    fn pass_markers(&mut self, client: &BaseConsumer<Logger>, reads_all: bool) -> Result<()> {
+        let mut partitions = TopicPartitionList::new();
+        for (topic, table) in &self.tables {
+            if reads_all || table.needs_wake || table.changed_at + MARKERS_FOLLOW_WITHIN > self.drained_at {
+                (0..table.partitions as i32).for_each(|partition| _ = partitions.add_partition(topic, partition));
+            }
+        }
+        positions(client, &mut partitions).map_err(|error| self.failed(&error))?;
+        for position in partitions.elements() {
             if let (Some(table), Offset::Offset(offset)) = (self.tables.get_mut(position.topic()), position.offset()) {
                 table.needs_wake |= table.buffer.lock().pass_markers(position.partition() as usize, offset);
             }
@@ -254,6 +287,7 @@ impl Fetcher {
                 table.needs_wake |= buffer.is_full;
             }
             if std::mem::take(&mut table.needs_wake) {
+                table.changed_at = Instant::now();
                 table.buffer.wake.notify_one();
             }
         }

@@ -121,7 +121,8 @@ impl Context {
     pub fn start(sink: &Sink, journals: Journals, stop: &CancellationToken) -> Result<Context> {
         let config = sink.pipeline.sink()?.clone();
         let memory = Memory::new(config.buffer_bytes());
-        let consumer = Consumer::start(&sink.cluster, &config, memory.clone())?;
+        let tables = journals.control.with(|log| log.len())?;
+        let consumer = Consumer::start(&sink.cluster, &config, memory.clone(), tables)?;
         let finish = stop.child_token();
         Ok(Context {
             pipeline: sink.pipeline.clone(),

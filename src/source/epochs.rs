@@ -66,9 +66,11 @@ pub async fn change_shape(
         reset_cursor_for_reload(&mut batch.checkpoint);
         batch.checkpoint.partitions = table.partitions.sample(table.task, &table.live).await?;
         // Start the reload at the topic's present end offsets. A consumer that starts from it then needs no earlier
-        // offset, not even that of a transaction marker, which may expire.
-        let checkpoint = &mut batch.checkpoint;
-        checkpoint.ends = table.context.cluster.offsets(&checkpoint.topic, checkpoint.ends.len(), Offset::End).await?;
+        // offset, not even that of a transaction marker, which may expire. A first checkpoint has just got them.
+        if reload != Some(Reason::First) {
+            let Checkpoint { topic, ends, .. } = &mut *batch.checkpoint;
+            *ends = table.context.cluster.offsets(topic, ends.len(), Offset::End).await?;
+        }
         // This reload satisfies every request made so far.
         batch.checkpoint.next_command = table.task.commands.with(|commands| commands.next_offset())?;
         reset_progress_for_reload(&mut batch.checkpoint);

@@ -18,7 +18,6 @@ pub mod alteration;
 pub mod batch;
 mod changes;
 mod coalesced;
-mod coalescer;
 pub mod commit;
 mod commit_queue;
 mod committing;

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::AtomicBool;
 
-use super::{coalescer::Coalescer, state::Stored};
-use crate::model::TableName;
+use super::state::Stored;
+use crate::{model::TableName, service::Coalescer};
 
 #[derive(Default)]
 pub struct Queues {

@@ -10,5 +10,6 @@ mod topics;
 pub use groups::{describe_group, probe_offset_commit};
 pub use request::{AdminError, AdminResult, Operation};
 pub use topics::{
-    CreateMode, Resource, Settings, TopicId, TopicSpec, create_topics, describe_settings, describe_topics, single,
+    CreateMode, Description, Resource, Settings, TopicId, TopicSpec, create_topics, describe_settings, describe_topics,
+    single,
 };

@@ -51,6 +51,7 @@ pub enum Resource {
 
 pub struct Description {
     pub id: TopicId,
+    pub partitions: usize,
     /// Empty unless `with_operations` was set.
     pub allowed: AuthorizedOperations,
 }
@@ -118,6 +119,7 @@ pub fn describe_topics(
                 let id = rd_kafka_TopicDescription_topic_id(topic);
                 Ok(Description {
                     id: [rd_kafka_Uuid_most_significant_bits(id), rd_kafka_Uuid_least_significant_bits(id)],
+                    partitions: items(|count| rd_kafka_TopicDescription_partitions(topic, count)).len(),
                     allowed: allowed(&items(|count| rd_kafka_TopicDescription_authorized_operations(topic, count))),
                 })
             })

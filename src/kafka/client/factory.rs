@@ -22,6 +22,8 @@ pub struct FetchOptions {
     /// partitions that were not in the fetch must wait for it.
     pub long_poll: bool,
     pub read_uncommitted: bool,
+    /// About how many topics will be assigned, if they may be many.
+    pub topics: usize,
 }
 
 pub struct ClientFactory {
@@ -96,9 +98,13 @@ impl ClientFactory {
     pub fn consumer(&self, group: &str, memory: usize, options: FetchOptions) -> Result<BaseConsumer<Logger>> {
         let fetch_bytes = (memory / 1000).min(8 << 20).to_string();
         let queue_kib = (memory / 32 / 1024).min(16 << 10).to_string();
+        // librdkafka visits every partition for each fetch, and each time that it finds its queue still full. So with
+        // many topics, it does both less often. A fetch still returns as soon as there is a record.
+        let wait_ms = if options.long_poll { 2000 } else { (options.topics / 2).clamp(100, 500) }.to_string();
+        let backoff_ms = (options.topics / 20).clamp(10, 50).to_string();
         let tuning = [
-            ("fetch.wait.max.ms", if options.long_poll { "2000" } else { "100" }),
-            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.wait.max.ms", wait_ms.as_str()),
+            ("fetch.queue.backoff.ms", &backoff_ms),
             ("fetch.max.bytes", &fetch_bytes),
             ("queued.max.messages.kbytes", &queue_kib),
             ("queued.min.messages", "50000"),

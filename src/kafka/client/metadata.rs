@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use rdkafka::{
     Offset, TopicPartitionList,
+    bindings::rd_kafka_position,
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, RDKafkaErrorCode},
     topic_partition_list::TopicPartitionListElem,
 };
 
-use super::{Logger, TIMEOUT};
+use super::Logger;
 
 /// A topic's name and a partition number.
 pub type Partition = (String, i32);
@@ -34,6 +35,16 @@ pub fn count_partitions(
     }
 }
 
+/// Fills in the consumer's position in each partition. The crate's `position` asks for all assigned partitions, and librdkafka
+/// searches its list of topics for each one.
+pub fn positions(consumer: &BaseConsumer<Logger>, partitions: &mut TopicPartitionList) -> Result<(), KafkaError> {
+    // SAFETY: the client and the list are alive, and nothing else has access to the list during the call.
+    match unsafe { rd_kafka_position(consumer.client().native_ptr(), partitions.ptr()) }.into() {
+        RDKafkaErrorCode::NoError => Ok(()),
+        code => Err(KafkaError::MetadataFetch(code)),
+    }
+}
+
 /// Resolves [`Offset::Beginning`] or [`Offset::End`] for each partition.
 ///
 /// The end depends on the consumer's isolation level. It is the high watermark under `read_uncommitted`, and the last
@@ -42,12 +53,13 @@ pub fn list_offsets(
     consumer: &BaseConsumer<Logger>,
     partitions: &[Partition],
     which: Offset,
+    timeout: Duration,
 ) -> Result<Vec<i64>, KafkaError> {
     let mut wanted = TopicPartitionList::new();
     for (topic, partition) in partitions {
         wanted.add_partition_offset(topic, *partition, which)?;
     }
-    let found = consumer.offsets_for_times(wanted, TIMEOUT)?;
+    let found = consumer.offsets_for_times(wanted, timeout)?;
     let offset = |entry: &TopicPartitionListElem<'_>| match (entry.error()?, entry.offset()) {
         ((), Offset::Offset(offset)) => Ok(offset),
         _ => Err(KafkaError::OffsetFetch(RDKafkaErrorCode::LeaderNotAvailable)),

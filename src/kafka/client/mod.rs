@@ -1,6 +1,7 @@
 //! librdkafka's clients: how they are configured and closed, and what their errors mean.
 
 mod background_drop;
+mod batched_lookups;
 mod errors;
 mod factory;
 mod logger;
@@ -8,6 +9,7 @@ pub mod metadata;
 mod sender;
 
 pub use background_drop::BackgroundDrop;
+pub use batched_lookups::{BatchedLookups, MetadataClient};
 pub use errors::{ErrorMapper, has_code, is_denial, is_unreadable};
 pub use factory::{ClientFactory, FetchOptions};
 pub use logger::Logger;

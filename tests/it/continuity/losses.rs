@@ -183,3 +183,27 @@ fn a_topic_deleted_under_a_running_service_does_not_hold_up_the_other_tables() {
     f.wait_until_same(ITEM);
     service.stop().never_says("MessageTimedOut");
 }
+
+/// So many tables look their topics up together, and each must get its own topic's answer.
+#[test]
+fn among_many_tables_only_those_whose_topics_were_lost_stop() {
+    let names: Vec<String> = (0..24).map(|number| format!("dbo.item{number:02}")).collect();
+    let tables: Vec<&str> = names.iter().map(String::as_str).collect();
+    let f = loaded(&tables);
+    (4..).zip(&tables).for_each(|(end, table)| insert(&f, table, 3..end));
+    f.run("source --once");
+    let (deleted, emptied, grown) = (tables[5], tables[11], tables[17]);
+    [deleted, emptied].iter().for_each(|table| f.kafka.delete_topic(&f.topic(table)));
+    f.kafka.create_topic(&f.topic(emptied), 1, &[]);
+    f.kafka.grow_topic(&f.topic(grown), 3);
+    insert(&f, grown, 100..130);
+
+    for command in ["source --once", "sink --once"] {
+        let errors = f.fails(command, 1).stderr;
+        let stopped = tables.iter().filter(|table| errors.contains(&format!("tailrace snapshot {table}")));
+        assert_eq!(stopped.collect::<Vec<_>>(), [&deleted, &emptied], "{errors}");
+    }
+    assert!(f.kafka.ends(&f.topic(grown)).iter().all(|end| *end > 0));
+    take_remedy(&f, &[deleted, emptied]);
+    tables.iter().for_each(|table| f.assert_same(table));
+}

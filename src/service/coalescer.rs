@@ -1,4 +1,4 @@
-//! Serves concurrent callers with one piece of work, so that many tables can share a statement.
+//! Serves concurrent callers with one piece of work, so that many tables can share a statement or a request.
 
 use std::{sync::Mutex, time::Duration};
 
