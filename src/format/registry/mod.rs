@@ -16,13 +16,17 @@ mod transport;
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, MutexGuard},
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use http::StatusCode;
+use tokio::sync::Semaphore;
 use twox_hash::XxHash64;
 
-use self::{client::Client, failure::Failure};
+use self::{client::Client, failure::Failure, transport::MOST_IN_FLIGHT};
 use crate::{
     config,
     model::{Error, Kind, Result},
@@ -40,6 +44,9 @@ const MOST_SIDE_SUBJECTS: u32 = 1000;
 pub struct Registry {
     client: Client,
     cache: Mutex<Cache>,
+    stores: Semaphore,
+    /// The last schema that was stored had to be added.
+    is_adding: AtomicBool,
 }
 
 /// The schemas that this process has registered. It is cleared only if the registry has lost its contents.
@@ -68,7 +75,12 @@ pub struct Registered {
 
 impl Registry {
     pub fn new(config: &config::Registry) -> Result<Registry> {
-        Ok(Registry { client: Client::new(config)?, cache: Mutex::default() })
+        Ok(Registry {
+            client: Client::new(config)?,
+            cache: Mutex::default(),
+            stores: Semaphore::new(MOST_IN_FLIGHT),
+            is_adding: false.into(),
+        })
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
@@ -133,15 +145,26 @@ impl Registry {
     }
 
     /// Looks the schema up before adding it, because a lookup needs no write permission and works on a read-only
-    /// registry.
+    /// registry. But after one schema had to be added, the next is probably new too, and so is added at once. That
+    /// changes nothing if the subject has it already.
     async fn store(&self, subject: &str, schema: &str) -> Result<Version, Failure> {
-        let id = match self.client.find(subject, schema).await {
-            Err(failure) if failure.status.is_some() && failure.error.kind != Kind::Retry => {
-                self.client.add(subject, schema).await?
+        let is_refusal = |failure: &Failure| failure.status.is_some() && failure.error.kind != Kind::Retry;
+        let version = |id| Version { subject: subject.to_owned(), schema: schema.to_owned(), id };
+        let _turn = self.stores.acquire().await;
+        if self.is_adding.load(Relaxed) {
+            match self.client.add(subject, schema).await {
+                Err(failure) if is_refusal(&failure) => self.is_adding.store(false, Relaxed),
+                added => return added.map(version),
             }
-            found => found?,
-        };
-        Ok(Version { subject: subject.to_owned(), schema: schema.to_owned(), id })
+        }
+        match self.client.find(subject, schema).await {
+            Err(failure) if is_refusal(&failure) => {
+                let id = self.client.add(subject, schema).await?;
+                self.is_adding.store(true, Relaxed);
+                Ok(version(id))
+            }
+            found => found.map(version),
+        }
     }
 
     /// Fails if the registry has lost a schema that we registered. The cache is then cleared, so that every schema is

@@ -26,7 +26,7 @@ use crate::{
 /// A placeholder address for the library. The middleware replaces it with the URL of a server.
 pub const ANY_SERVER: &str = "http://registry.invalid";
 /// Every table calls the registry as it starts, and there may be thousands of tables.
-const MOST_IN_FLIGHT: usize = 8;
+pub const MOST_IN_FLIGHT: usize = 8;
 /// The middleware waits out `Retry-After` silently, up to this many times and up to the duration below. Beyond that it
 /// returns an error, so that the caller can log why it is waiting.
 const MOST_PAUSES: usize = 5;

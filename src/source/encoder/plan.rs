@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 
+use futures_util::future::join;
 use ring::hmac;
 
 use super::subjects;
@@ -163,11 +164,15 @@ impl Plan {
 /// one of them, also returns the side subject that it was registered under.
 pub async fn register(context: &Context, checkpoint: &Checkpoint) -> Result<(Writer, Option<String>)> {
     let (layout, topic) = (Layout::new(&checkpoint.shape, context.config.time_precision), &checkpoint.topic);
-    let value = subjects::register(context, topic, "value", &layout.value_schema(topic)).await?;
-    let key = match layout.key.is_empty() {
-        true => None,
-        false => Some(subjects::register(context, topic, "key", &layout.key_schema(topic)).await?),
+    let value = async { subjects::register(context, topic, "value", &layout.value_schema(topic)).await };
+    let key = async {
+        match layout.key.is_empty() {
+            true => Ok(None),
+            false => subjects::register(context, topic, "key", &layout.key_schema(topic)).await.map(Some),
+        }
     };
+    let (value, key) = Box::pin(join(value, key)).await;
+    let (value, key) = (value?, key?);
     let writer = Writer::new(
         layout,
         key.as_ref().map(|key| key.id),

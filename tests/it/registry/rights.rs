@@ -49,6 +49,30 @@ fn schemas_that_are_registered_need_no_right_to_write_and_a_sink_needs_none_to_r
 }
 
 #[test]
+fn a_schema_that_may_not_be_added_is_still_found_after_others_have_been_added() {
+    let f = Fixture::with_items(&["dbo.item"]);
+    f.run("source --once");
+    let [is_open, was_refused] = [false; 2].map(|flag| Arc::new(AtomicBool::new(flag)));
+    let (open, refused) = (is_open.clone(), was_refused.clone());
+    gate::install(&f, move |asked| match asked.path.contains(".item-") {
+        true if !open.load(Relaxed) => Some(refusal(50001, "Not yet")),
+        true if asked.registers() => {
+            refused.store(true, Relaxed);
+            Some(refusal(40301, "User is denied operation Write"))
+        }
+        _ => None,
+    });
+    f.source.create_items("dbo.added");
+    f.source.execute("UPDATE item SET v = 'later'");
+    let mut service = f.start("run");
+    service.wait_for_log("dbo.added: snapshot done");
+    is_open.store(true, Relaxed);
+    f.wait_until_same("dbo.item");
+    service.stop().never_says("denied");
+    assert!(was_refused.load(Relaxed));
+}
+
+#[test]
 fn a_refusal_of_the_control_events_subject_ends_the_source() {
     let f = Fixture::with_items(&["dbo.item"]);
     gate::install(&f, |_| Some(refusal(40301, "User is denied operation Write")));
