@@ -10,6 +10,8 @@ use crate::model::{Error, Result, control::ControlEvent, read_record};
 pub const SCHEMA: &str = include_str!("../../../schemas/control.avsc");
 
 static PARSED: LazyLock<Schema> = LazyLock::new(|| Schema::parse_str(SCHEMA).expect("the control schema is valid"));
+static WRITER: LazyLock<GenericDatumWriter<'static>> =
+    LazyLock::new(|| GenericDatumWriter::builder(&PARSED).build().expect("the control schema is valid"));
 
 pub fn write(schema_id: u32, event: &ControlEvent) -> Vec<u8> {
     let mut message = Vec::new();
@@ -17,7 +19,7 @@ pub fn write(schema_id: u32, event: &ControlEvent) -> Vec<u8> {
     let json = serde_json::to_value(event).expect("a control event is JSON");
     Value::try_from(json)
         .and_then(|value| value.resolve(&PARSED))
-        .and_then(|value| GenericDatumWriter::builder(&PARSED).build()?.write_value(&mut message, value))
+        .and_then(|value| WRITER.write_value(&mut message, value))
         .expect("a control event fits its schema");
     message
 }

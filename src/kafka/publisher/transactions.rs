@@ -23,7 +23,10 @@ use crate::{
     format::avro,
     kafka::{Cluster, checkpoints::Claims, client::BackgroundDrop, journal::Journal},
     metrics,
-    model::{Result, Shard, TableName, checkpoint::Checkpoint, command::Commands, continuity::SourceContinuity},
+    model::{
+        Result, Shard, TableName, checkpoint::Checkpoint, command::Commands, continuity::SourceContinuity,
+        control::ControlEvent,
+    },
     service::{StatusStore, blocking, crash_point},
 };
 
@@ -45,6 +48,16 @@ pub struct Transactions {
     /// For each table, the delivery tag of its current stream.
     tags: HashMap<TableName, usize>,
     committed: CommittedCheckpoints,
+    /// For each table, control events that wait for its earlier events to be acknowledged.
+    postponed: BTreeMap<TableName, Controls>,
+}
+
+/// The control events of one batch.
+struct Controls {
+    tag: usize,
+    events: Vec<ControlEvent>,
+    /// The end offsets that the batch's checkpoint names.
+    ends: Vec<i64>,
 }
 
 impl Transactions {
@@ -67,7 +80,8 @@ impl Transactions {
                 producer.commit()
             };
             claim().map_err(|failure| failure.error)?;
-            Ok(Transactions { cluster, producer, tags: HashMap::new(), committed: CommittedCheckpoints::default() })
+            let (tags, committed, postponed) = Default::default();
+            Ok(Transactions { cluster, producer, tags, committed, postponed })
         })
         .await
     }
@@ -120,6 +134,9 @@ impl Transactions {
                     if batch.is_bulk() {
                         linger_until = Instant::now() + BULK_LINGER;
                     }
+                    if self.postponed.contains_key(&batch.checkpoint.table) {
+                        self.send_postponed(control_schema)?;
+                    }
                     let tag = self.tag(&batch.checkpoint);
                     let events = batch.events.count() as u64 + reached.get(&tag).map_or(0, |(_, events)| *events);
                     reached.insert(tag, (self.send_batch(batch, tag, control_schema)?, events));
@@ -130,6 +147,7 @@ impl Transactions {
         }
         // Every run commits reports and checkpoints, so a test that crashed at those would never see a run end.
         let crash_point = |name| _ = has_events.then(|| crash_point(name));
+        self.send_postponed(control_schema)?;
         self.producer.flush()?;
         crash_point("source.before_checkpoint");
         let topic = self.cluster.topics.checkpoints().name;
@@ -189,26 +207,46 @@ impl Transactions {
     }
 
     /// Sends everything in the batch but its checkpoint, which is returned.
-    fn send_batch(&self, batch: Batch, tag: usize, control_schema: u32) -> Result<Box<Checkpoint>, Failure> {
+    ///
+    /// A control event lists the end offset of each partition, so the events before it must be acknowledged first.
+    /// Waiting for that here would hold up the other tables. So it is postponed until the table's next batch, or the
+    /// end of the transaction.
+    fn send_batch(&mut self, batch: Batch, tag: usize, control_schema: u32) -> Result<Box<Checkpoint>, Failure> {
         self.producer.send_events(&batch.checkpoint.topic, &batch.events, tag)?;
         for record in &batch.events.side_records {
             self.producer.send_one(&record.topic, &record.key, &record.value)?;
         }
-        for mut event in batch.control {
-            // A control event lists the end offset of each partition, so the events before it must be acknowledged.
+        if !batch.control.is_empty() {
+            let controls = Controls { tag, events: batch.control, ends: batch.checkpoint.ends.clone() };
             let has_events_in_flight = self.producer.deliveries().streams[tag].in_flight > 0;
-            if has_events_in_flight {
-                self.producer.flush()?;
+            match has_events_in_flight {
+                true => _ = self.postponed.insert(batch.checkpoint.table.clone(), controls),
+                false => self.send_controls(controls, control_schema)?,
             }
+        }
+        Ok(batch.checkpoint)
+    }
+
+    fn send_postponed(&mut self, control_schema: u32) -> Result<(), Failure> {
+        self.producer.flush()?;
+        std::mem::take(&mut self.postponed).into_values().try_for_each(|it| self.send_controls(it, control_schema))
+    }
+
+    fn send_controls(
+        &self,
+        Controls { tag, events, ends: lowest_ends }: Controls,
+        control_schema: u32,
+    ) -> Result<(), Failure> {
+        for mut event in events {
             let mut deliveries = self.producer.deliveries();
             let Stream { ends, continuity, .. } = &mut deliveries.streams[tag];
-            ends.iter_mut().zip(&batch.checkpoint.ends).for_each(|(end, at_least)| *end = *at_least.max(end));
+            ends.iter_mut().zip(&lowest_ends).for_each(|(end, at_least)| *end = *at_least.max(end));
             (event.ends, event.digests, continuity.key_schema) = (ends.clone(), continuity.digests.clone(), None);
             drop(deliveries);
             let (key, value) = (event.table.to_string(), avro::control::write(control_schema, &event));
             let record = Outgoing { partition: 0, key: Some(key.as_bytes()), value: &value };
             self.producer.send(&self.cluster.topics.control().name, &[record], CONTROL + tag)?;
         }
-        Ok(batch.checkpoint)
+        Ok(())
     }
 }
