@@ -18,6 +18,8 @@ use crate::{
 };
 
 const LOG_EVERY: Duration = Duration::from_secs(5);
+const REDRAW_EVERY: Duration = Duration::from_millis(250);
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const STYLE: &str = "{msg} {wide_bar} {human_pos}/{human_len} rows, {rate} rows/s, {eta} left";
 
 static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -45,8 +47,8 @@ pub fn show(status_store: Arc<StatusStore>, doing: &'static str) -> JoinSet<()> 
         let mut tables = BTreeMap::<TableName, SnapshotProgress>::new();
         let mut bar: Option<(ProgressBar, Instant)> = None;
         loop {
-            // Each round visits every table, so an idle process makes few.
-            tokio::time::sleep(Duration::from_millis(if bar.is_some() { 250 } else { 1000 })).await;
+            let pause = if bar.is_some() { REDRAW_EVERY } else { status_store.pause_between_scans(IDLE_PAUSE) };
+            tokio::time::sleep(pause).await;
             let reading: Vec<_> = status_store
                 .status()
                 .tables

@@ -70,7 +70,7 @@ async fn run_service(
     let mut watch = async || {
         let mut last_alive = Instant::now();
         loop {
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(run.status_store.pause_between_scans(Duration::from_millis(500))).await;
             match run.status_store.all_stopped().filter(|_| !run.once && !run.shutdown.is_cancelled()) {
                 None => last_alive = Instant::now(),
                 Some(stops) if last_alive.elapsed() >= ALL_STOPPED_GRACE => {

@@ -33,7 +33,8 @@ impl Ending {
     pub fn lowest(&self, tables: &Subscriptions) -> Option<Lsn> {
         let tables = tables.all();
         let running = tables.iter().map(|table| table.state()).filter(|state| !state.has_ended);
-        running.map(|state| state.caught_up).min().flatten()
+        // This is called whenever any table catches up, so it stops at the first that has not.
+        running.map(|state| state.caught_up).collect::<Option<Vec<_>>>()?.into_iter().min()
     }
 
     /// Lets the tables end.

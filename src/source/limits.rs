@@ -9,6 +9,10 @@ pub use crate::kafka::publisher::BATCH_BYTES;
 
 /// How many tables may read changes at the same time.
 pub const STREAMS_AT_ONCE: usize = 8;
+/// Each batch of a snapshot costs the server a statement and a validation. So a batch grows until it has this many rows,
+/// up to the size below.
+const FEWEST_ROWS: usize = 16;
+const LARGEST_BATCH_BYTES: usize = 2 * BATCH_BYTES;
 
 /// Enforces `max_mb_per_second` over all reads of whole tables together.
 pub struct RateLimiter {
@@ -24,7 +28,13 @@ impl RateLimiter {
 
     /// The size of a batch. A rate limit makes it smaller, so that reading is smooth and not in bursts.
     pub fn batch_bytes(&self) -> usize {
-        self.mb_per_second.map_or(BATCH_BYTES, |rate| BATCH_BYTES.min((rate * 1e5) as usize))
+        self.batch_bytes_for(0)
+    }
+
+    /// The same for a snapshot's rows that have about `row_bytes` each.
+    pub fn batch_bytes_for(&self, row_bytes: usize) -> usize {
+        let bytes = row_bytes.saturating_mul(FEWEST_ROWS).clamp(BATCH_BYTES, LARGEST_BATCH_BYTES);
+        self.mb_per_second.map_or(bytes, |rate| bytes.min((rate * 1e5) as usize))
     }
 
     /// Counts `bytes` as read, and waits until all readers together are under the limit again.

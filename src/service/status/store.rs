@@ -12,6 +12,9 @@ use crate::{
     service::now_ms,
 };
 
+const SCAN_PAUSE_PER_TABLE: Duration = Duration::from_millis(2);
+const LONGEST_SCAN_PAUSE: Duration = Duration::from_secs(2);
+
 #[derive(Debug)]
 pub struct StatusStore {
     /// `source`, or `sink` with the sink's name.
@@ -118,6 +121,11 @@ impl StatusStore {
         let Ownership::Refuse(refusal) = ownership else { return None };
         self.status().has_refused_table = true;
         Some(refusal)
+    }
+
+    /// How long to pause between two scans of all tables: `shortest`, or more if there are very many.
+    pub fn pause_between_scans(&self, shortest: Duration) -> Duration {
+        (SCAN_PAUSE_PER_TABLE * self.status().tables.len() as u32).min(LONGEST_SCAN_PAUSE).max(shortest)
     }
 
     pub fn events(&self) -> u64 {

@@ -67,7 +67,6 @@ impl Round {
         mut pages: Pages,
         mut encoder: Encoder,
     ) -> Result<(), Interrupt> {
-        let batch_bytes = self.context.rate_limiter.batch_bytes();
         // The first statement fetches one row, whose size tells how many fill a batch.
         let (mut wanted, mut reached) = (1, None);
         while let Some(statement) = pages.next(&self.projection, wanted) {
@@ -81,7 +80,8 @@ impl Round {
                 reached = Some(key);
             }
             let size = encoder.events.size();
-            if (fetched.is_err() || size >= batch_bytes) && reached.is_some() {
+            let batch_bytes = self.context.rate_limiter.batch_bytes_for(size / encoder.events.count().max(1));
+            if (fetched.is_err() || size >= batch_bytes || is_full(&encoder.events)) && reached.is_some() {
                 let chunk = self.chunk(range, &mut encoder, reached.take()).await;
                 self.send(chunk).await;
             }

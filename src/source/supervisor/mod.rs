@@ -5,7 +5,11 @@ mod catalog_watcher;
 mod health;
 mod statistics;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::{sync::Notify, task::JoinSet};
 
@@ -16,7 +20,7 @@ use self::{
 use super::{
     capture_job,
     context::Context,
-    poller::{PollRequest, Subscription, TrackingPoller},
+    poller::{PROBE_PAUSE_PER_TABLE, PollRequest, Subscription, TrackingPoller},
     preflight::mode,
     selection::{self, Listing},
     table::TaskState,
@@ -30,7 +34,10 @@ use crate::{
 };
 
 /// The pause between polls of CDC while commits keep coming.
-const BUSY_POLL: std::time::Duration = std::time::Duration::from_millis(20);
+const BUSY_POLL: Duration = Duration::from_millis(20);
+/// A database counts as quiet once CDC has captured nothing for this long.
+const QUIET_AFTER: Duration = Duration::from_secs(2);
+const LONGEST_QUIET_POLL: Duration = Duration::from_millis(500);
 
 pub struct Supervisor {
     context: Arc<Context>,
@@ -54,6 +61,7 @@ pub struct Supervisor {
     final_head: Option<Lsn>,
     /// The head when [`Supervisor::follow_commits`] was last called.
     followed_head: Option<Anchor>,
+    head_moved_at: Instant,
     /// Asks for the database's statistics to be read ahead of their schedule.
     refresh_statistics: Arc<Notify>,
 }
@@ -79,6 +87,7 @@ impl Supervisor {
             awaited_until: 0,
             final_head: None,
             followed_head: None,
+            head_moved_at: Instant::now(),
             refresh_statistics: Arc::default(),
         }
     }
@@ -141,7 +150,7 @@ impl Supervisor {
                     }
                 }
             }
-            let next_poll = tokio::time::Instant::now() + context.config.poll_interval;
+            let next_poll = tokio::time::Instant::now() + self.poll_pause();
             self.follow_commits(next_poll).await;
             while !self.can_end_sooner() {
                 let ended = tokio::select! {
@@ -207,11 +216,26 @@ impl Supervisor {
         }
     }
 
+    /// The pause before the next poll. Each poll visits every table, and many tables are probed only now and then, so
+    /// a quiet database with many tables is polled less often.
+    fn poll_pause(&self) -> Duration {
+        let Context { config, run, .. } = &*self.context;
+        let half_a_probe = PROBE_PAUSE_PER_TABLE * self.subscriptions.len() as u32 / 2;
+        let is_quiet = !run.once
+            && self.head_moved_at.elapsed() > QUIET_AFTER
+            && self.followed_head == self.context.cdc_poller.progress().head;
+        let longest = if is_quiet { LONGEST_QUIET_POLL.min(5 * config.poll_interval) } else { Duration::ZERO };
+        config.poll_interval.max(half_a_probe.min(longest))
+    }
+
     /// If there have been commits since the last call, polls CDC more often until the next poll. A user who has raised
     /// `poll_interval` wants fewer queries, and gets none of these.
     async fn follow_commits(&mut self, next_poll: tokio::time::Instant) {
         let head = self.context.cdc_poller.progress().head;
         let is_busy = std::mem::replace(&mut self.followed_head, head).is_some_and(|before| Some(before) != head);
+        if is_busy {
+            self.head_moved_at = Instant::now();
+        }
         if !is_busy || self.context.run.once || self.context.config.poll_interval > 5 * BUSY_POLL {
             return;
         }

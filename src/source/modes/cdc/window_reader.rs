@@ -43,7 +43,7 @@ impl WindowReader {
         head: Anchor,
     ) -> Result<(), Interrupt> {
         if table.checkpoint.cdc().position.from > through {
-            return if self.is_validated { Ok(()) } else { self.validate(table).await };
+            return if self.is_validated { Ok(()) } else { self.validate_position(table).await };
         }
         while table.checkpoint.cdc().position.from <= through {
             // Planning may wait for the registry, which must not hold up the tables that have a plan.
@@ -159,6 +159,12 @@ impl WindowReader {
 
     /// Checks that the last read missed nothing, and that the table is still as it was described.
     pub async fn validate(&mut self, table: &mut Table<'_>) -> Result<(), Interrupt> {
+        self.validate_position(table).await?;
+        table.validate_masking().await
+    }
+
+    /// The part of [`WindowReader::validate`] that matters even if no row has been read.
+    async fn validate_position(&mut self, table: &mut Table<'_>) -> Result<(), Interrupt> {
         let (context, cursor) = (&table.context, table.checkpoint.cdc());
         let CdcCursor { position, anchor, .. } = cursor;
         let instance =
@@ -194,7 +200,7 @@ impl WindowReader {
             ));
         }
         (table.checkpoint.fork, self.is_validated) = (instance.fork, true);
-        table.validate_masking().await
+        Ok(())
     }
 
     /// Validates the read so far, and then publishes its events with the checkpoint that `advance` makes.
