@@ -60,7 +60,7 @@ impl<'a> BulkCell<'a> {
         Self(ColumnData::F64(value))
     }
 
-    pub fn nvarchar(value: Option<&'a str>) -> Self {
+    pub fn text(value: Option<&'a str>) -> Self {
         Self(ColumnData::String(value.map(Into::into)))
     }
 

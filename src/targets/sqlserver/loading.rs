@@ -26,8 +26,10 @@ use crate::{
     targets::batch::{BEFORE_IMAGE, Staged},
 };
 
-/// The longest text of any number, time or GUID fits in this many characters.
-const SHORT_TEXT: u16 = 48;
+/// The type for the text of a number, a time or a GUID. That text is ASCII, so it is sent with one byte a character.
+const SHORT_TEXT: SqlType = SqlType::VarChar(Some(48));
+/// The driver does not know the code page of every collation that tempdb can have.
+const SHORT_TEXT_COLLATION: &str = " COLLATE Latin1_General_BIN2";
 const MAX_VARBINARY_LENGTH: u16 = 8000;
 
 /// The index of a column whose code page cannot encode some text, and the `seq` of an event with such a text.
@@ -148,7 +150,8 @@ fn transfer_types(staged: &Staged) -> Vec<SqlType> {
 /// The columns of a temporary table that holds the batch with these types.
 pub fn layout(staged: &Staged, types: &[SqlType]) -> Vec<(String, SqlType, String)> {
     let names = staged.records.schema_ref().fields().iter().map(|field| field.name().clone());
-    names.zip(types).map(|(name, sql_type)| (name, *sql_type, String::new())).collect()
+    let collation = |sql_type| if sql_type == SHORT_TEXT { SHORT_TEXT_COLLATION } else { "" };
+    names.zip(types).map(|(name, sql_type)| (name, *sql_type, collation(*sql_type).to_owned())).collect()
 }
 
 pub fn widest_types(staged: &Staged) -> Vec<SqlType> {
@@ -167,7 +170,7 @@ fn widest_type(staged: &Staged, index: usize) -> SqlType {
             SqlType::NVarChar(length.filter(|length| *length <= BulkCell::MAX_NVARCHAR_LENGTH))
         }
         (_, Some(other)) if fixed_bytes(other).is_none() => SqlType::NVarChar(None),
-        _ => SqlType::NVarChar(Some(SHORT_TEXT)),
+        _ => SHORT_TEXT,
     }
 }
 
@@ -192,6 +195,6 @@ fn cell(array: &dyn Array, sql_type: SqlType, row: Option<usize>) -> BulkCell<'_
         SqlType::VarBinary(_) => {
             BulkCell::varbinary(text().map(|hex| hex::decode(hex).expect("bytes are staged as hex")))
         }
-        _ => BulkCell::nvarchar(text()),
+        _ => BulkCell::text(text()),
     }
 }

@@ -40,7 +40,7 @@ impl SqlServerSession {
     /// parameterized request creates is dropped when the request ends.
     pub async fn run(&mut self, statement: &str) -> Result<Vec<Row>> {
         let (text, values) = parameters::parameterize(statement);
-        self.connection.run(&text, values.iter().map(|value| BulkCell::nvarchar(Some(value))).collect()).await
+        self.connection.run(&text, values.iter().map(|value| BulkCell::text(Some(value))).collect()).await
     }
 }
 

@@ -118,26 +118,29 @@ SELECT (SELECT CONVERT(nvarchar(30), modify_date, 126) FROM sys.objects WHERE ob
 EXEC sys.sp_releaseapplock @P2, 'Session'
 
 CREATE TABLE #tailrace_batch0 (C0 bigint NULL, C1 nvarchar(9) NULL, C2 bit NULL, C3 bigint NULL, C4 bigint NULL, C5
-    bigint NULL, C6 float NULL, C7 float NULL, C8 bigint NULL, C9 nvarchar(48) NULL, C10 bigint NULL, C11 bigint NULL,
-    C12 nvarchar(4) NULL, C13 nvarchar(2000) NULL, C14 nvarchar(4) NULL, C15 nvarchar(40) NULL, C16 nvarchar(2000) NULL,
-    C17 nvarchar(2000) NULL, C18 nvarchar(2000) NULL, C19 nvarchar(2000) NULL, C20 varbinary(4) NULL, C21 varbinary(40)
-    NULL, C22 varbinary(8000) NULL, C23 varbinary(8000) NULL, C24 varbinary(8) NULL, C25 nvarchar(48) NULL, C26 bigint
-    NULL, C27 nvarchar(48) NULL, C28 nvarchar(48) NULL, C29 nvarchar(48) NULL, C30 nvarchar(48) NULL, C31 nvarchar(48)
-    NULL, C32 nvarchar(48) NULL, C33 nvarchar(48) NULL, C34 nvarchar(2000) NULL, C35 nvarchar(2000) NULL, C36
-    nvarchar(2000) NULL, C37 nvarchar(2000) NULL, SEQ bigint NULL, OP nvarchar(48) NULL, HAS_VALUES bit NULL,
-    COMMITTED_AT nvarchar(48) NULL, PART bigint NULL, PLACE bigint NULL);
+    bigint NULL, C6 float NULL, C7 float NULL, C8 bigint NULL, C9 varchar(48) COLLATE Latin1_General_BIN2 NULL, C10
+    bigint NULL, C11 bigint NULL, C12 nvarchar(4) NULL, C13 nvarchar(2000) NULL, C14 nvarchar(4) NULL, C15 nvarchar(40)
+    NULL, C16 nvarchar(2000) NULL, C17 nvarchar(2000) NULL, C18 nvarchar(2000) NULL, C19 nvarchar(2000) NULL, C20
+    varbinary(4) NULL, C21 varbinary(40) NULL, C22 varbinary(8000) NULL, C23 varbinary(8000) NULL, C24 varbinary(8)
+    NULL, C25 varchar(48) COLLATE Latin1_General_BIN2 NULL, C26 bigint NULL, C27 varchar(48) COLLATE Latin1_General_BIN2
+    NULL, C28 varchar(48) COLLATE Latin1_General_BIN2 NULL, C29 varchar(48) COLLATE Latin1_General_BIN2 NULL, C30
+    varchar(48) COLLATE Latin1_General_BIN2 NULL, C31 varchar(48) COLLATE Latin1_General_BIN2 NULL, C32 varchar(48)
+    COLLATE Latin1_General_BIN2 NULL, C33 varchar(48) COLLATE Latin1_General_BIN2 NULL, C34 nvarchar(2000) NULL, C35
+    nvarchar(2000) NULL, C36 nvarchar(2000) NULL, C37 nvarchar(2000) NULL, SEQ bigint NULL, OP varchar(48) COLLATE
+    Latin1_General_BIN2 NULL, HAS_VALUES bit NULL, COMMITTED_AT varchar(48) COLLATE Latin1_General_BIN2 NULL, PART
+    bigint NULL, PLACE bigint NULL);
 CREATE UNIQUE CLUSTERED INDEX parts ON #tailrace_batch0 (PART, PLACE);
 
 SELECT TOP 0 * FROM #tailrace_batch0
 
 INSERT BULK #tailrace_batch0 ([C0] bigint, [C1] nvarchar(18), [C2] bit, [C3] bigint, [C4] bigint, [C5] bigint, [C6]
-    float, [C7] float, [C8] bigint, [C9] nvarchar(96), [C10] bigint, [C11] bigint, [C12] nvarchar(8), [C13]
+    float, [C7] float, [C8] bigint, [C9] varchar(48), [C10] bigint, [C11] bigint, [C12] nvarchar(8), [C13]
     nvarchar(4000), [C14] nvarchar(8), [C15] nvarchar(80), [C16] nvarchar(4000), [C17] nvarchar(4000), [C18]
     nvarchar(4000), [C19] nvarchar(4000), [C20] varbinary(4), [C21] varbinary(40), [C22] varbinary(8000), [C23]
-    varbinary(8000), [C24] varbinary(8), [C25] nvarchar(96), [C26] bigint, [C27] nvarchar(96), [C28] nvarchar(96), [C29]
-    nvarchar(96), [C30] nvarchar(96), [C31] nvarchar(96), [C32] nvarchar(96), [C33] nvarchar(96), [C34] nvarchar(4000),
-    [C35] nvarchar(4000), [C36] nvarchar(4000), [C37] nvarchar(4000), [SEQ] bigint, [OP] nvarchar(96), [HAS_VALUES] bit,
-    [COMMITTED_AT] nvarchar(96), [PART] bigint, [PLACE] bigint)
+    varbinary(8000), [C24] varbinary(8), [C25] varchar(48), [C26] bigint, [C27] varchar(48), [C28] varchar(48), [C29]
+    varchar(48), [C30] varchar(48), [C31] varchar(48), [C32] varchar(48), [C33] varchar(48), [C34] nvarchar(4000), [C35]
+    nvarchar(4000), [C36] nvarchar(4000), [C37] nvarchar(4000), [SEQ] bigint, [OP] varchar(48), [HAS_VALUES] bit,
+    [COMMITTED_AT] varchar(48), [PART] bigint, [PLACE] bigint)
 
 EXEC sys.sp_getapplock @P35, 'Exclusive', 'Session', 0;
 DECLARE @changed bigint = 0, @fell_back nvarchar(max) = '', @part bigint, @step bigint, @swap bigint, @overtaken bit =
@@ -438,24 +441,27 @@ ALTER TABLE [dbo].[item] ADD [note] nvarchar(20) NULL;
 EXEC sys.sp_releaseapplock @P1, 'Session'
 
 CREATE TABLE #tailrace_batch0 (C0 bigint NULL, C1 nvarchar(9) NULL, C2 bit NULL, C3 bigint NULL, C4 bigint NULL, C5
-    bigint NULL, C6 float NULL, C7 float NULL, C8 bigint NULL, C9 nvarchar(48) NULL, C10 bigint NULL, C11 bigint NULL,
-    C12 nvarchar(4) NULL, C13 nvarchar(2000) NULL, C14 nvarchar(4) NULL, C15 nvarchar(40) NULL, C16 nvarchar(2000) NULL,
-    C17 nvarchar(2000) NULL, C18 nvarchar(2000) NULL, C19 nvarchar(2000) NULL, C20 varbinary(4) NULL, C21 varbinary(40)
-    NULL, C22 varbinary(8000) NULL, C23 varbinary(8000) NULL, C24 varbinary(8) NULL, C25 nvarchar(48) NULL, C26 bigint
-    NULL, C27 nvarchar(48) NULL, C28 nvarchar(48) NULL, C29 nvarchar(48) NULL, C30 nvarchar(48) NULL, C31 nvarchar(48)
-    NULL, C32 nvarchar(48) NULL, C33 nvarchar(48) NULL, C34 nvarchar(2000) NULL, C35 nvarchar(2000) NULL, C36
-    nvarchar(2000) NULL, C37 nvarchar(2000) NULL, C38 nvarchar(20) NULL, SEQ bigint NULL, OP nvarchar(48) NULL,
-    HAS_VALUES bit NULL, COMMITTED_AT nvarchar(48) NULL, PART bigint NULL, PLACE bigint NULL);
+    bigint NULL, C6 float NULL, C7 float NULL, C8 bigint NULL, C9 varchar(48) COLLATE Latin1_General_BIN2 NULL, C10
+    bigint NULL, C11 bigint NULL, C12 nvarchar(4) NULL, C13 nvarchar(2000) NULL, C14 nvarchar(4) NULL, C15 nvarchar(40)
+    NULL, C16 nvarchar(2000) NULL, C17 nvarchar(2000) NULL, C18 nvarchar(2000) NULL, C19 nvarchar(2000) NULL, C20
+    varbinary(4) NULL, C21 varbinary(40) NULL, C22 varbinary(8000) NULL, C23 varbinary(8000) NULL, C24 varbinary(8)
+    NULL, C25 varchar(48) COLLATE Latin1_General_BIN2 NULL, C26 bigint NULL, C27 varchar(48) COLLATE Latin1_General_BIN2
+    NULL, C28 varchar(48) COLLATE Latin1_General_BIN2 NULL, C29 varchar(48) COLLATE Latin1_General_BIN2 NULL, C30
+    varchar(48) COLLATE Latin1_General_BIN2 NULL, C31 varchar(48) COLLATE Latin1_General_BIN2 NULL, C32 varchar(48)
+    COLLATE Latin1_General_BIN2 NULL, C33 varchar(48) COLLATE Latin1_General_BIN2 NULL, C34 nvarchar(2000) NULL, C35
+    nvarchar(2000) NULL, C36 nvarchar(2000) NULL, C37 nvarchar(2000) NULL, C38 nvarchar(20) NULL, SEQ bigint NULL, OP
+    varchar(48) COLLATE Latin1_General_BIN2 NULL, HAS_VALUES bit NULL, COMMITTED_AT varchar(48) COLLATE
+    Latin1_General_BIN2 NULL, PART bigint NULL, PLACE bigint NULL);
 CREATE UNIQUE CLUSTERED INDEX parts ON #tailrace_batch0 (PART, PLACE);
 
 INSERT BULK #tailrace_batch0 ([C0] bigint, [C1] nvarchar(18), [C2] bit, [C3] bigint, [C4] bigint, [C5] bigint, [C6]
-    float, [C7] float, [C8] bigint, [C9] nvarchar(96), [C10] bigint, [C11] bigint, [C12] nvarchar(8), [C13]
+    float, [C7] float, [C8] bigint, [C9] varchar(48), [C10] bigint, [C11] bigint, [C12] nvarchar(8), [C13]
     nvarchar(4000), [C14] nvarchar(8), [C15] nvarchar(80), [C16] nvarchar(4000), [C17] nvarchar(4000), [C18]
     nvarchar(4000), [C19] nvarchar(4000), [C20] varbinary(4), [C21] varbinary(40), [C22] varbinary(8000), [C23]
-    varbinary(8000), [C24] varbinary(8), [C25] nvarchar(96), [C26] bigint, [C27] nvarchar(96), [C28] nvarchar(96), [C29]
-    nvarchar(96), [C30] nvarchar(96), [C31] nvarchar(96), [C32] nvarchar(96), [C33] nvarchar(96), [C34] nvarchar(4000),
-    [C35] nvarchar(4000), [C36] nvarchar(4000), [C37] nvarchar(4000), [C38] nvarchar(40), [SEQ] bigint, [OP]
-    nvarchar(96), [HAS_VALUES] bit, [COMMITTED_AT] nvarchar(96), [PART] bigint, [PLACE] bigint)
+    varbinary(8000), [C24] varbinary(8), [C25] varchar(48), [C26] bigint, [C27] varchar(48), [C28] varchar(48), [C29]
+    varchar(48), [C30] varchar(48), [C31] varchar(48), [C32] varchar(48), [C33] varchar(48), [C34] nvarchar(4000), [C35]
+    nvarchar(4000), [C36] nvarchar(4000), [C37] nvarchar(4000), [C38] nvarchar(40), [SEQ] bigint, [OP] varchar(48),
+    [HAS_VALUES] bit, [COMMITTED_AT] varchar(48), [PART] bigint, [PLACE] bigint)
 
 EXEC sys.sp_getapplock @P35, 'Exclusive', 'Session', 0;
 DECLARE @changed bigint = 0, @fell_back nvarchar(max) = '', @part bigint, @step bigint, @swap bigint, @overtaken bit =

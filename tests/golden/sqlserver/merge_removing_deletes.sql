@@ -94,14 +94,15 @@ EXEC sys.sp_getapplock @P2, 'Exclusive', 'Session', 0;
 SELECT (SELECT CONVERT(nvarchar(30), modify_date, 126) FROM sys.objects WHERE object_id = OBJECT_ID(@P1));
 EXEC sys.sp_releaseapplock @P2, 'Session'
 
-CREATE TABLE #tailrace_batch0 (C0 bigint NULL, C1 nvarchar(9) NULL, SEQ bigint NULL, OP nvarchar(48) NULL, HAS_VALUES
-    bit NULL, COMMITTED_AT nvarchar(48) NULL, PART bigint NULL, PLACE bigint NULL);
+CREATE TABLE #tailrace_batch0 (C0 bigint NULL, C1 nvarchar(9) NULL, SEQ bigint NULL, OP varchar(48) COLLATE
+    Latin1_General_BIN2 NULL, HAS_VALUES bit NULL, COMMITTED_AT varchar(48) COLLATE Latin1_General_BIN2 NULL, PART
+    bigint NULL, PLACE bigint NULL);
 CREATE UNIQUE CLUSTERED INDEX parts ON #tailrace_batch0 (PART, PLACE);
 
 SELECT TOP 0 * FROM #tailrace_batch0
 
-INSERT BULK #tailrace_batch0 ([C0] bigint, [C1] nvarchar(18), [SEQ] bigint, [OP] nvarchar(96), [HAS_VALUES] bit,
-    [COMMITTED_AT] nvarchar(96), [PART] bigint, [PLACE] bigint)
+INSERT BULK #tailrace_batch0 ([C0] bigint, [C1] nvarchar(18), [SEQ] bigint, [OP] varchar(48), [HAS_VALUES] bit,
+    [COMMITTED_AT] varchar(48), [PART] bigint, [PLACE] bigint)
 
 EXEC sys.sp_getapplock @P25, 'Exclusive', 'Session', 0;
 DECLARE @changed bigint = 0, @fell_back nvarchar(max) = '', @part bigint, @step bigint, @swap bigint, @overtaken bit =
@@ -296,11 +297,12 @@ ALTER TABLE [dbo].[item] ADD [note] nvarchar(20) NULL;
 EXEC sys.sp_releaseapplock @P1, 'Session'
 
 CREATE TABLE #tailrace_batch0 (C0 bigint NULL, C1 nvarchar(9) NULL, C2 nvarchar(20) NULL, SEQ bigint NULL, OP
-    nvarchar(48) NULL, HAS_VALUES bit NULL, COMMITTED_AT nvarchar(48) NULL, PART bigint NULL, PLACE bigint NULL);
+    varchar(48) COLLATE Latin1_General_BIN2 NULL, HAS_VALUES bit NULL, COMMITTED_AT varchar(48) COLLATE
+    Latin1_General_BIN2 NULL, PART bigint NULL, PLACE bigint NULL);
 CREATE UNIQUE CLUSTERED INDEX parts ON #tailrace_batch0 (PART, PLACE);
 
-INSERT BULK #tailrace_batch0 ([C0] bigint, [C1] nvarchar(18), [C2] nvarchar(40), [SEQ] bigint, [OP] nvarchar(96),
-    [HAS_VALUES] bit, [COMMITTED_AT] nvarchar(96), [PART] bigint, [PLACE] bigint)
+INSERT BULK #tailrace_batch0 ([C0] bigint, [C1] nvarchar(18), [C2] nvarchar(40), [SEQ] bigint, [OP] varchar(48),
+    [HAS_VALUES] bit, [COMMITTED_AT] varchar(48), [PART] bigint, [PLACE] bigint)
 
 EXEC sys.sp_getapplock @P25, 'Exclusive', 'Session', 0;
 DECLARE @changed bigint = 0, @fell_back nvarchar(max) = '', @part bigint, @step bigint, @swap bigint, @overtaken bit =
