@@ -26,7 +26,10 @@ impl ObjectWriter {
     pub fn write_members(&self, values: &[Value<'_>], out: &mut impl Write) -> io::Result<()> {
         for (prefix, value) in self.prefixes.iter().zip(values) {
             out.write_all(prefix.as_bytes())?;
-            serde_json::to_writer(&mut *out, value)?;
+            match value.ascii() {
+                Some(text) => [b"\"", text.as_bytes(), b"\""].into_iter().try_for_each(|part| out.write_all(part))?,
+                None => serde_json::to_writer(&mut *out, value)?,
+            }
         }
         Ok(())
     }

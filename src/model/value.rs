@@ -42,18 +42,27 @@ impl Value<'_> {
     }
 
     fn write_to(&self, out: &mut impl fmt::Write) -> fmt::Result {
+        match *self {
+            Value::Null => out.write_str("NULL"),
+            Value::Bool(bit) => out.write_char(if bit { '1' } else { '0' }),
+            Value::Int(number) => out.write_str(itoa::Buffer::new().format(number)),
+            Value::Real(number) => write!(out, "{number:?}"),
+            Value::Float(number) => write!(out, "{number:?}"),
+            Value::Text(text) => out.write_str(text),
+            Value::Bytes(bytes) => write!(out, "0x{}", hex::encode_upper(bytes)),
+            Value::Uuid(uuid) => out.write_str(uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())),
+            _ => {
+                let text = self.ascii().expect("only decimals, dates and times are left");
+                out.write_str(str::from_utf8(text.as_bytes()).expect("it is ASCII"))
+            }
+        }
+    }
+
+    /// The text of a decimal, a date or a time, which has nothing that needs escaping. `None` for other values.
+    #[inline(always)]
+    pub fn ascii(&self) -> Option<Ascii> {
         let mut text = Ascii::default();
         match *self {
-            Value::Null => return out.write_str("NULL"),
-            Value::Bool(bit) => return out.write_char(if bit { '1' } else { '0' }),
-            Value::Int(number) => return out.write_str(itoa::Buffer::new().format(number)),
-            Value::Real(number) => return write!(out, "{number:?}"),
-            Value::Float(number) => return write!(out, "{number:?}"),
-            Value::Text(text) => return out.write_str(text),
-            Value::Bytes(bytes) => return write!(out, "0x{}", hex::encode_upper(bytes)),
-            Value::Uuid(uuid) => {
-                return out.write_str(uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer()));
-            }
             Value::Decimal { unscaled, scale } => text.decimal(unscaled, scale.into()),
             Value::Date(days) => text.date(days.into()),
             Value::Time { ticks, digits } => text.time(ticks, digits),
@@ -64,8 +73,9 @@ impl Value<'_> {
                 let ([h1, h2], [m1, m2]) = (two_digits(minutes / 60), two_digits(minutes % 60));
                 text.push(&[if offset_minutes < 0 { b'-' } else { b'+' }, h1, h2, b':', m1, m2]);
             }
+            _ => return None,
         }
-        out.write_str(str::from_utf8(&text.bytes[..text.length]).expect("it is ASCII"))
+        Some(text)
     }
 }
 
@@ -100,7 +110,7 @@ fn two_digits(number: u32) -> [u8; 2] {
 }
 
 /// The text of a number or a time. Building it here is several times as fast as appending each character to a string.
-struct Ascii {
+pub struct Ascii {
     bytes: [u8; 64],
     length: usize,
 }
@@ -112,6 +122,10 @@ impl Default for Ascii {
 }
 
 impl Ascii {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+
     #[inline(always)]
     fn push(&mut self, bytes: &[u8]) {
         self.bytes[self.length..self.length + bytes.len()].copy_from_slice(bytes);

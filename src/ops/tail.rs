@@ -109,28 +109,49 @@ impl<W: Write> Printer<W> {
 
 /// Writes events as JSON lines.
 struct Lines {
-    /// The stream and the epoch of the last event, and the writer for their columns.
-    row: Option<((i64, i32), ObjectWriter)>,
+    epoch: Option<EpochText>,
     source: ObjectWriter,
     rest: ObjectWriter,
 }
 
+/// What the events of one epoch of a stream have in common.
+struct EpochText {
+    id: (i64, i32),
+    row: ObjectWriter,
+    /// The start of `source`, up to its first member that varies.
+    source: Vec<u8>,
+}
+
+impl EpochText {
+    fn new(layout: &Layout, event: &Event<'_>) -> EpochText {
+        use Value::{Int, Text};
+        let (Event { database, schema, table, stream, .. }, epoch) = (event, event.metadata.epoch);
+        let mut source = br#","source":{"#.to_vec();
+        let values = [Text(database), Text(schema), Text(table), Int(*stream), Int(epoch.into())];
+        let written =
+            ObjectWriter::new(["db", "schema", "table", "stream", "epoch"]).write_members(&values, &mut source);
+        written.expect("a vector takes any bytes");
+        source.push(b',');
+        let row = ObjectWriter::new(layout.fields.iter().map(|field| field.name.as_str()));
+        EpochText { id: (*stream, epoch), row, source }
+    }
+}
+
 impl Default for Lines {
     fn default() -> Self {
-        let source = ["db", "schema", "table", "stream", "epoch", "seq", "ts_ms", "commit_lsn", "change_version"];
+        let source = ["seq", "ts_ms", "commit_lsn", "change_version"];
         let rest = ["op", "ts_ms", "deleted", "partition", "offset"];
-        Lines { row: None, source: ObjectWriter::new(source), rest: ObjectWriter::new(rest) }
+        Lines { epoch: None, source: ObjectWriter::new(source), rest: ObjectWriter::new(rest) }
     }
 }
 
 impl Lines {
     fn write(&mut self, layout: &Layout, event: &Event<'_>, at: (i32, i64), out: &mut impl Write) -> io::Result<()> {
         use Value::{Bool, Int, Null, Text};
-        let Event { database, schema, table, stream, op, .. } = *event;
+        let Event { stream, op, .. } = *event;
         let EventMetadata { epoch, seq, committed_ms, commit_lsn, change_version, published_ms } = event.metadata;
-        self.row.take_if(|(known, _)| *known != (stream, epoch));
-        let names = layout.fields.iter().map(|field| field.name.as_str());
-        let (_, row) = self.row.get_or_insert_with(|| ((stream, epoch), ObjectWriter::new(names)));
+        self.epoch.take_if(|known| known.id != (stream, epoch));
+        let EpochText { row, source, .. } = self.epoch.get_or_insert_with(|| EpochText::new(layout, event));
         for (prefix, image) in [(r#"{"before":"#, &event.before), (r#","after":"#, &event.after)] {
             out.write_all(prefix.as_bytes())?;
             match image {
@@ -139,13 +160,9 @@ impl Lines {
             }
         }
         let (lsn, version) = (commit_lsn.map_or(Null, Text), change_version.map_or(Null, Int));
-        let (epoch, committed) = (Int(epoch.into()), Int(committed_ms));
-        out.write_all(br#","source":"#)?;
-        self.source.write(
-            &[Text(database), Text(schema), Text(table), Int(stream), epoch, Int(seq), committed, lsn, version],
-            out,
-        )?;
-        out.write_all(b",")?;
+        out.write_all(source)?;
+        self.source.write_members(&[Int(seq), Int(committed_ms), lsn, version], out)?;
+        out.write_all(b"},")?;
         let rest = [Text(op.letter()), Int(published_ms), Bool(op == Op::Delete), Int(at.0.into()), Int(at.1)];
         self.rest.write_members(&rest, out)?;
         out.write_all(b"}\n")

@@ -37,6 +37,8 @@ use crate::{
 
 /// Under `history`, the op of a row that holds an event's before image. It sorts ahead of the other ops.
 pub const BEFORE_IMAGE: &str = "b";
+/// A batch of this size is probably part of a snapshot or a backlog, and followed by another like it.
+const LARGE_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Batch {
@@ -109,11 +111,14 @@ impl Batch {
 
     /// Takes the events so far, and leaves an empty batch.
     pub fn take(&mut self) -> Batch {
-        let empty = Batch {
+        let mut empty = Batch {
             leaves_out_corrections: self.leaves_out_corrections,
             copies: self.copies.emptied(),
             ..Batch::of(self.columns.clone(), self.write)
         };
+        if self.size >= LARGE_BYTES {
+            empty.rows.expect_as_many_as(&self.rows);
+        }
         std::mem::replace(self, empty)
     }
 

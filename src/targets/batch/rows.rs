@@ -32,16 +32,32 @@ pub struct Rows {
     pub entries: Vec<Entry>,
     /// A buffer for formatting values, which saves an allocation for each.
     pub scratch: String,
+    /// The rows, and each column's bytes of text, to make room for when the first row comes.
+    expected: Option<(usize, Vec<usize>)>,
 }
 
 impl Rows {
     pub fn new(columns: &[StagedColumn]) -> Rows {
         let builders = columns.iter().map(|column| Builder::new(column.staged_form())).collect();
-        Rows { builders, entries: Vec::new(), scratch: String::new() }
+        Rows { builders, entries: Vec::new(), scratch: String::new(), expected: None }
+    }
+
+    /// Expects a little more than `earlier` holds. Columns that grow step by step are copied at each step, into memory
+    /// that costs a page fault for every 4 KiB.
+    pub fn expect_as_many_as(&mut self, earlier: &Rows) {
+        let text_bytes = |builder: &Builder| match builder {
+            Builder::Text(column) => column.values_slice().len() * 9 / 8,
+            _ => 0,
+        };
+        self.expected = Some((earlier.entries.len() * 9 / 8, earlier.builders.iter().map(text_bytes).collect()));
     }
 
     /// Appends one value to each column, and a new entry that points to them. Returns the bytes added.
     pub fn push<'a>(&mut self, entry: Entry, values: impl Iterator<Item = Value<'a>>) -> usize {
+        if let Some((rows, text_bytes)) = self.expected.take() {
+            self.entries.reserve(rows);
+            self.builders.iter_mut().zip(text_bytes).for_each(|(builder, bytes)| builder.start_with_room(rows, bytes));
+        }
         self.entries.push(Entry { row: self.entries.len() as u32, ..entry });
         let append = |(builder, value): (&mut Builder, _)| builder.append(value, &mut self.scratch);
         ROW_OVERHEAD + self.builders.iter_mut().zip(values).map(append).sum::<usize>()
@@ -80,6 +96,15 @@ impl Builder {
             }
             StagedForm::Float => Builder::Float(Float64Builder::with_capacity(0)),
             StagedForm::Text => Builder::Text(StringBuilder::with_capacity(0, 0)),
+        }
+    }
+
+    fn start_with_room(&mut self, rows: usize, text_bytes: usize) {
+        match self {
+            Builder::Boolean(column) => *column = BooleanBuilder::with_capacity(rows),
+            Builder::Integer(column) => *column = Int64Builder::with_capacity(rows),
+            Builder::Float(column) => *column = Float64Builder::with_capacity(rows),
+            Builder::Text(column) => *column = StringBuilder::with_capacity(rows, text_bytes),
         }
     }
 

@@ -26,6 +26,8 @@ use crate::{
 };
 
 const ROW_GROUP_BYTES: usize = 8 << 20;
+/// A page of this size is still in the CPU's cache when it is compressed.
+const PAGE_BYTES: usize = 128 << 10;
 
 /// The lowest and the highest value of a key column.
 pub struct KeyRange {
@@ -53,6 +55,7 @@ pub fn parquet(Staged { records, columns, .. }: &Staged) -> Result<Bytes, Parque
     // The file is read once and whole, so statistics and dictionaries would only cost time.
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
+        .set_data_page_size_limit(PAGE_BYTES)
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::None);
     // Snappy is at its slowest on the random hex digits of UUIDs, and saves nothing there.
@@ -62,10 +65,12 @@ pub fn parquet(Staged { records, columns, .. }: &Staged) -> Result<Bytes, Parque
         properties = properties.set_column_compression(field.name().as_str().into(), Compression::UNCOMPRESSED);
     }
     let schema = typed(&records.slice(0, 0), columns)?.schema();
-    let mut writer = ArrowWriter::try_new(Vec::new(), schema, Some(properties.build()))?;
+    // Room that the file does not use is never touched, and so takes no memory.
+    let size = records.get_array_memory_size();
+    let mut writer = ArrowWriter::try_new(Vec::with_capacity(size), schema, Some(properties.build()))?;
     // The writer keeps several copies of a row group until it is finished, so large values get small row groups.
     let rows = records.num_rows();
-    let per_group = (rows * ROW_GROUP_BYTES / records.get_array_memory_size().max(1)).max(1);
+    let per_group = (rows * ROW_GROUP_BYTES / size.max(1)).max(1);
     for start in (0..rows).step_by(per_group) {
         writer.write(&typed(&records.slice(start, per_group.min(rows - start)), columns)?)?;
         writer.flush()?;
