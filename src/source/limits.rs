@@ -9,8 +9,8 @@ pub use crate::kafka::publisher::BATCH_BYTES;
 
 /// How many tables may read changes at the same time.
 pub const STREAMS_AT_ONCE: usize = 8;
-/// Each batch of a snapshot costs the server a statement and a validation. So a batch grows until it has this many rows,
-/// up to the size below.
+/// Each batch of a snapshot costs the server a statement and a validation. So a batch grows until it has this many
+/// rows, up to the size below.
 const FEWEST_ROWS: usize = 16;
 const LARGEST_BATCH_BYTES: usize = 2 * BATCH_BYTES;
 

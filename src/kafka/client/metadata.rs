@@ -35,8 +35,8 @@ pub fn count_partitions(
     }
 }
 
-/// Fills in the consumer's position in each partition. The crate's `position` asks for all assigned partitions, and librdkafka
-/// searches its list of topics for each one.
+/// Fills in the consumer's position in each partition. The crate's `position` asks for all assigned partitions, and
+/// librdkafka searches its list of topics for each one.
 pub fn positions(consumer: &BaseConsumer<Logger>, partitions: &mut TopicPartitionList) -> Result<(), KafkaError> {
     // SAFETY: the client and the list are alive, and nothing else has access to the list during the call.
     match unsafe { rd_kafka_position(consumer.client().native_ptr(), partitions.ptr()) }.into() {
