@@ -46,7 +46,7 @@ fn serve() -> Result<std::convert::Infallible, Box<dyn Error>> {
         server: store::server::Server::new(name, &password).map_err(|error| error.message)?.into(),
         tls: tls.build().into_context(),
         statement_log: log
-            .map(|path| StatementLog::open(&path).map_err(|error| format!("{path}: {error}")))
+            .map(|path| StatementLog::open(&path).map(Arc::new).map_err(|error| format!("{path}: {error}")))
             .transpose()?,
     });
     println!("listening on {}", listener.local_addr()?);

@@ -7,7 +7,7 @@ use crate::sql::ast::{Graph, Name, Role};
 use crate::store::table::{Column, Index, Nature, Table};
 use crate::store::{catalog::Alias, lock, security::Policy, server::TextLimit};
 use crate::types::{INT, KINDS, Kind, SYSNAME, Type, Value, value::values};
-use std::{cell::OnceCell, rc::Rc, sync::atomic::Ordering::SeqCst};
+use std::{cell::OnceCell, rc::Rc};
 
 pub type Rows = Vec<Vec<Value>>;
 
@@ -31,31 +31,17 @@ macro_rules! object_columns {
 }
 
 // After the macro, which they use.
+mod databases;
 mod rules;
 mod storage;
 
 static VIEWS: &[View] = &[
-    (
-        "databases",
-        "name sysname, database_id int, compatibility_level tinyint, collation_name sysname, user_access tinyint, is_read_only bit, state tinyint, \
-         state_desc nvarchar(60), snapshot_isolation_state tinyint, is_read_committed_snapshot_on bit, is_cdc_enabled bit, \
-         log_reuse_wait_desc nvarchar(60)",
-        Content::Whole(databases),
-    ),
     (
         "database_files",
         "file_id int, type tinyint, name sysname, size int",
         Content::Whole(|env| {
             let log_pages = lock(&env.database.log).used_pages().max(FILE_PAGES);
             Ok(vec![values![1, 0, env.database.name.as_str(), FILE_PAGES], values![2, 1, log_file(env), log_pages]])
-        }),
-    ),
-    (
-        "database_recovery_status",
-        "database_id int, recovery_fork_guid uniqueidentifier",
-        Content::Whole(|env| {
-            let databases = lock(&env.server.databases);
-            Ok(databases.values().map(|it| values![it.id, lock(&it.recovery_fork).to_le_bytes().to_vec()]).collect())
         }),
     ),
     (
@@ -152,20 +138,6 @@ static VIEWS: &[View] = &[
         Content::Whole(sessions),
     ),
     (
-        "change_tracking_databases",
-        "database_id int, is_auto_cleanup_on bit, retention_period int, retention_period_units tinyint",
-        Content::Whole(|env| {
-            Ok(lock(&env.server.databases)
-                .values()
-                .filter(|it| it.catalog().tracking_version.is_some())
-                .map(|it| {
-                    let cleanup = it.catalog().tracking_cleanup;
-                    values![it.id, cleanup.automatic, cleanup.period, cleanup.units]
-                })
-                .collect())
-        }),
-    ),
-    (
         "change_tracking_tables",
         "object_id int, is_track_columns_updated_on bit, min_valid_version bigint, begin_version bigint",
         Content::PerObject(|_, table| {
@@ -197,8 +169,11 @@ static VIEWS: &[View] = &[
 
 impl Binder<'_> {
     pub(super) fn catalog_view(&self, name: &Name) -> Result<Relation> {
-        if name.last() != "databases" {
+        if name.last() != "databases" || self.env.globals.on_azure {
             self.env.check_local(name)?;
+        }
+        if let Some(relation) = databases::relation(&self.env, name.last()) {
+            return Ok(relation);
         }
         let view = VIEWS
             .iter()
@@ -257,28 +232,6 @@ fn policies(env: &Env) -> impl Iterator<Item = &Policy> {
 
 pub fn log_file(env: &Env) -> String {
     format!("{}_log", env.database.name)
-}
-
-fn databases(env: &Env) -> Result<Rows> {
-    let databases = lock(&env.server.databases);
-    let rows = databases.values().map(|database| {
-        let catalog = database.catalog();
-        values![
-            database.name.as_str(),
-            database.id,
-            catalog.compatibility_level,
-            catalog.collation.name(),
-            database.single_user.load(SeqCst) != 0,
-            catalog.read_only,
-            0,
-            "ONLINE",
-            catalog.snapshot_isolation,
-            catalog.read_committed_snapshot,
-            database.cdc().enabled(),
-            if lock(&database.log).unread.is_empty() { "NOTHING" } else { "REPLICATION" },
-        ]
-    });
-    Ok(rows.collect())
 }
 
 fn sessions(env: &Env) -> Result<Rows> {

@@ -31,6 +31,8 @@ pub enum Isolation {
 pub struct Globals {
     pub session_id: i32,
     pub login: String,
+    /// To this session the whole server is Azure SQL Database.
+    pub on_azure: bool,
     pub row_count: u64,
     pub transaction_count: i32,
     pub last_error: i32,
@@ -206,9 +208,11 @@ impl Env {
 
     pub fn check_local(&self, name: &Name) -> Result<()> {
         match name.part(2) {
-            Some(database) if !self.catalog.same_name(database, &self.database.name) => {
-                Err(unsupported("names in other databases"))
-            }
+            Some(database) if !self.catalog.same_name(database, &self.database.name) => Err(if self.globals.on_azure {
+                beyond_azure_database(name)
+            } else {
+                unsupported("names in other databases")
+            }),
             _ => Ok(()),
         }
     }
@@ -220,6 +224,11 @@ impl Env {
             .table(name)
             .ok_or_else(|| unknown_object(name))
     }
+}
+
+pub fn beyond_azure_database(name: &Name) -> Error {
+    let message = "is not supported in this version of SQL Server.";
+    error(40515, format!("Reference to database and/or server name in '{name}' {message}"))
 }
 
 pub fn unknown_object(name: &Name) -> Error {

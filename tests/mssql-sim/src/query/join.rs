@@ -7,7 +7,7 @@ use super::{Binder, Field, Frame, Scope, Visit, scalar::Scalar};
 use crate::error::{Result, fail};
 use crate::sql::ast::{Comparison, Expr, Merge, Rows, Source, Target};
 use crate::store::table::KeyColumn;
-use crate::types::{Value, order};
+use crate::types::{INT, Value, order};
 use std::cell::{OnceCell, RefCell};
 use std::{cmp::Reverse, collections::HashMap, ops::Range};
 
@@ -210,7 +210,9 @@ impl Level {
             .relation
             .object_column
             .and_then(|column| bounds.equality(column, base))
-            .filter(|value| value.ty.kind.is_integer());
+            .filter(|value| value.ty.kind.is_integer())
+            .cloned()
+            .or_else(|| self.named_database(&bounds));
         self.sought =
             self.relation.catalog_locks.as_ref().and_then(|(column, _)| bounds.equality(*column, base)).cloned();
         let joined = |column| {
@@ -226,11 +228,21 @@ impl Level {
         self.access = match (object, self.relation.columns.iter().find_map(joined)) {
             _ if narrowed => lookup
                 .map_or_else(|| Access::Seek(bounds.clone()), |key| Access::Lookup(key.clone(), RefCell::default())),
-            (Some(object), _) => Access::Object(object.clone()),
+            (Some(object), _) => Access::Object(object),
             (None, Some((column, value))) if !self.correlated => Access::Hash(column, value.clone(), OnceCell::new()),
             _ => Access::Whole,
         };
         sorted
+    }
+
+    /// The id of the one database whose name is asked for, or 0.
+    fn named_database(&self, bounds: &Bounds) -> Option<Scalar> {
+        let (column, server) = self.relation.database_column.clone()?;
+        let name = bounds.equality(column, self.slots.start).filter(|name| name.ty.kind.has_collation())?.clone();
+        Some(Scalar::new(INT, move |frame| {
+            let value = Some((name.eval)(frame)?).filter(|value| !value.is_null());
+            Ok(value.and_then(|value| server.database(&name.ty.string(&value))).map_or(0, |it| it.id).into())
+        }))
     }
 
     fn scan(&self, frame: &mut Frame, visit: Visit) -> Result<bool> {

@@ -3,7 +3,7 @@
 use super::{Binder, catalog_views, env::Env, functions::Arguments, scalar::Scalar};
 use crate::error::{Result, error, fail, unsupported};
 use crate::sql::parse_name;
-use crate::store::{lock, server::VERSION, table::Nature, table::Table, tree::Span};
+use crate::store::{database::Database, lock, server::VERSION, table::Nature, table::Table, tree::Span};
 use crate::types::{BIGINT, Collation, INT, Kind, LONG_TEXT, LSN, Type, Value};
 use std::{cmp::Ordering, sync::Arc};
 
@@ -21,7 +21,7 @@ fn server_property(env: &Env, property: &str) -> Result<Value> {
         "productmajorversion" => text(&major.to_string()),
         "productlevel" => text("RTM"),
         "edition" => text("Developer Edition (64-bit)"),
-        "engineedition" => Value::variant(INT, if variant.is_azure { 5 } else { 3 }),
+        "engineedition" => Value::variant(INT, if variant.is_azure || env.globals.on_azure { 5 } else { 3 }),
         "servername" | "machinename" => text(&env.server.name),
         "collation" => text(&Collation::DEFAULT.name()),
         "ishadrenabled" | "isclustered" => Value::variant(INT, 0),
@@ -32,13 +32,12 @@ fn server_property(env: &Env, property: &str) -> Result<Value> {
 
 fn database_property(env: &Env, database: &str, property: &str) -> Result<Value> {
     let on_secondary = env.on_secondary && Collation::DEFAULT.same_name(database, &env.database.name);
-    let Some(catalog) = env.server.database(database).map(|database| database.catalog()) else {
-        return Ok(Value::Null);
-    };
+    let Some(database) = env.server.database(database) else { return Ok(Value::Null) };
+    let catalog = database.catalog();
     let text = match property.to_lowercase().as_str() {
         "updateability" => if catalog.read_only || on_secondary { "READ_ONLY" } else { "READ_WRITE" }.into(),
         "collation" => catalog.collation.name(),
-        "status" => "ONLINE".into(),
+        "status" => lock(&database.state).described().1.into(),
         "replicaid" => match env.globals.replica.filter(|_| !lock(&env.database.replicas).anonymous) {
             Some(number) => format!("00000000-0000-0000-0000-{number:012}"),
             None => return Ok(Value::Null),
@@ -46,6 +45,13 @@ fn database_property(env: &Env, database: &str, property: &str) -> Result<Value>
         _ => return Err(unsupported(format!("DATABASEPROPERTYEX(.., '{property}')"))),
     };
     Ok(Value::variant(env.sysname(), text))
+}
+
+/// On Azure SQL Database, a session has none to any database but its own.
+fn has_access(env: &Env, database: &Database) -> bool {
+    let globals = &env.globals;
+    (!globals.on_azure || database.id == env.database.id)
+        && database.admit(&globals.login, globals.session_id, &lock(&env.server.connections)).is_ok()
 }
 
 fn has_permission(env: &Env, arguments: &[Option<String>]) -> Result<Value> {
@@ -117,7 +123,11 @@ impl Binder<'_> {
             ("DB_NAME", 0) => Scalar::constant(sysname, env.database.name.as_str()),
             ("SCHEMA_NAME", 0) => Scalar::constant(sysname, "dbo"),
             ("DB_ID", _) => Scalar::combine(INT, arguments.typed([sysname])?, move |[name]| {
-                Ok(env.server.database(&text(&name)).map(|database| database.id).into())
+                let id = env.server.database(&text(&name)).map(|database| database.id);
+                Ok(id.filter(|id| !env.globals.on_azure || *id == env.database.id).into())
+            }),
+            ("HAS_DBACCESS", _) => Scalar::combine(INT, arguments.typed([sysname])?, move |[name]| {
+                Ok(env.server.database(&text(&name)).map(|database| has_access(&env, &database)).into())
             }),
             ("DB_NAME", _) => Scalar::combine(sysname, arguments.typed([INT])?, move |[id]| {
                 Ok(lock(&env.server.databases).get(&(id.int() as i32)).map(|database| database.name.as_str()).into())

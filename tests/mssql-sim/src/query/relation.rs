@@ -6,9 +6,11 @@ use super::{Binder, Frame, Visit, env::unknown_object, seek::KeyRange, select::P
 use crate::error::{Result, error, fail, unsupported};
 use crate::sql::ast::{Expr, Name, Rows};
 use crate::store::locks::{Locks, blocked};
+use crate::store::server::Server;
 use crate::store::table::{Column, KeyColumn, Nature};
 use crate::store::tree::{Span, Tree};
 use crate::types::{Kind, Value, value::values};
+use std::sync::Arc;
 
 /// Which rows are wanted, and where in the frame.
 pub struct Request<'a> {
@@ -32,6 +34,8 @@ pub struct Relation {
     pub scrambles_ties: bool,
     /// The column that `Request::object` refers to.
     pub object_column: Option<usize>,
+    /// A column of databases' names, and the server that can turn one into a `Request::object`.
+    pub database_column: Option<(usize, Arc<Server>)>,
     /// For a catalog view: the column by which a seek avoids other objects' locks, and those locks.
     pub catalog_locks: Option<(usize, Locks)>,
     pub denied_columns: Vec<usize>,
@@ -79,6 +83,7 @@ impl Relation {
             indexes: Vec::new(),
             scrambles_ties: false,
             object_column: None,
+            database_column: None,
             catalog_locks: None,
             denied_columns: Vec::new(),
             scan: Box::new(scan),

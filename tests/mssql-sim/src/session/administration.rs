@@ -4,17 +4,21 @@ use super::{Argument, Session, pause, procedures::parameters};
 use crate::error::{Result, error, fail};
 use crate::sql::ast::{Administration, DatabaseOption, TrackingOption};
 use crate::store::{
-    database::Database, lock, locks::Claim, server::TextLimit, tracking::Cleanup, transaction::Transaction,
+    access::State,
+    database::Database,
+    lock,
+    locks::Claim,
+    server::{LAST_SYSTEM_DATABASE, TextLimit},
+    tracking::Cleanup,
+    transaction::Transaction,
 };
 use crate::tds::response::Response;
 use crate::types::{Collation, INT};
 use std::sync::{Arc, atomic::Ordering::SeqCst};
 use std::time::Duration;
 
-const LAST_SYSTEM_DATABASE: i32 = 4;
-
 impl Session {
-    fn require_sysadmin(&mut self) -> Result<()> {
+    pub(super) fn require_sysadmin(&mut self) -> Result<()> {
         if !self.env()?.is_sysadmin() {
             fail!(15247, "User does not have permission to perform this action.");
         }
@@ -83,9 +87,7 @@ impl Session {
                 Some(database) if database.id <= LAST_SYSTEM_DATABASE => {
                     fail!(3708, "Cannot drop the database '{name}' because it is a system database.")
                 }
-                Some(database) if self.is_unused(&database, response)? => {
-                    drop(lock(&server.databases).remove(&database.id))
-                }
+                Some(database) if self.is_unused(&database, response)? => server.drop_database(&database),
                 Some(_) => fail!(3702, "Cannot drop database \"{name}\" because it is currently in use."),
                 None if *if_exists => {}
                 None => fail!(
@@ -98,33 +100,29 @@ impl Session {
                 self.alter_database(&database, option, response)?;
             }
             Administration::Backup { database, file } => {
-                drop(lock(&server.backups).insert(file.clone(), self.find_database(database)?.backup().into()))
+                let database = self.find_database(database)?;
+                database.check_online()?;
+                lock(&server.backups).insert(file.clone(), database.backup().into());
             }
-            Administration::Restore { database: name, file, keep_cdc } => {
-                let backup = lock(&server.backups)
-                    .get(file)
-                    .cloned()
-                    .ok_or_else(|| error(3201, format!("Cannot open backup device '{file}'.")))?;
-                let database =
-                    server.database(name).map_or_else(|| server.create_database(name, Collation::DEFAULT), Ok)?;
-                if !self.is_unused(&database, response)? {
-                    fail!(3101, "Exclusive access could not be obtained because the database is in use.");
+            Administration::Restore { database, file, keep_cdc, recover } => {
+                self.restore(database, file, response)?;
+                if *recover {
+                    self.recover(database, *keep_cdc)?;
                 }
-                database.restore(&backup, *keep_cdc || backup.database == database.name);
-                database.single_user.store(0, SeqCst);
             }
+            Administration::Recover { database, keep_cdc } => self.recover(database, *keep_cdc)?,
         }
         Ok(())
     }
 
     /// Waits a little, since a client that has just hung up may not have been signed out yet.
-    fn others_leave(&self, database: &Database, evict: bool, response: &mut Response) -> Result<bool> {
+    pub(super) fn others_leave(&self, database: &Database, evict: bool, response: &mut Response) -> Result<bool> {
         for _ in 0..if evict { 6000 } else { 200 } {
             {
                 let connections = lock(&self.server.connections);
                 let mut others = connections
                     .iter()
-                    .filter(|(id, other)| **id != self.globals.session_id && other.database_id == database.id)
+                    .filter(|(id, other)| **id != self.globals.session_id && other.holds(database.id))
                     .peekable();
                 if others.peek().is_none() {
                     return Ok(true);
@@ -136,11 +134,25 @@ impl Session {
         Ok(false)
     }
 
-    fn is_unused(&self, database: &Database, response: &mut Response) -> Result<bool> {
+    pub(super) fn is_unused(&self, database: &Database, response: &mut Response) -> Result<bool> {
         Ok(self.database.id != database.id && self.others_leave(database, false, response)?)
     }
 
-    fn alter_database(&self, database: &Arc<Database>, option: &DatabaseOption, response: &mut Response) -> Result<()> {
+    fn alter_database(
+        &mut self,
+        database: &Arc<Database>,
+        option: &DatabaseOption,
+        response: &mut Response,
+    ) -> Result<()> {
+        database.check_alterable()?;
+        match *option {
+            DatabaseOption::Offline { evict } => return self.take_offline(database, evict, response),
+            DatabaseOption::Online => {
+                *lock(&database.state) = State::Online;
+                return Ok(());
+            }
+            _ => database.check_online()?,
+        }
         if let DatabaseOption::Access { single_user, evict } = *option {
             database.single_user.store(if single_user { self.globals.session_id } else { 0 }, SeqCst);
             if single_user && !self.others_leave(database, evict, response)? {
@@ -187,6 +199,7 @@ impl Session {
                     }
                 }
             }
+            DatabaseOption::Offline { .. } | DatabaseOption::Online => {}
             DatabaseOption::Access { .. } | DatabaseOption::Rename(_) | DatabaseOption::Recovery => {}
         }
         transaction.commit();

@@ -2,9 +2,11 @@
 
 mod administration;
 mod alter;
+mod availability;
 mod bulk;
 mod catalog_procedures;
 mod cdc_procedures;
+mod context;
 mod definition;
 mod describe;
 mod merge;
@@ -20,17 +22,18 @@ mod waiting;
 pub use procedures::Argument;
 
 use crate::cdc::Cdc;
-use crate::error::{INTERRUPTED, Result, error, fail, unsupported};
+use crate::error::{INTERRUPTED, Result, fail, unsupported};
 use crate::query::env::{Env, Globals, Isolation};
 use crate::query::{Binder, Variables, variables::RowSet};
 use crate::sql::ast::{BulkInsert, Expr, Item, Name, Query, Statement};
 use crate::sql::parse_batch;
-use crate::store::server::{ADMINISTRATOR, Connection, MASTER_ID, Server};
-use crate::store::{catalog::Catalog, lock, security::Identity, table::Column};
+use crate::store::server::{Connection, MASTER_ID, Server, Usage};
+use crate::store::{catalog::Catalog, lock, table::Column};
 use crate::store::{database::Database, locks::LOCK_TIMEOUT, transaction::Transaction};
 use crate::tds::response::{Command, Response};
+use crate::tds::statement_log::StatementLog;
 use crate::types::{Collation, INT, Kind, LONG_TEXT, Type, Value, convert};
-use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// What SET changes. A procedure's changes end with it.
@@ -62,6 +65,8 @@ pub struct Session {
     globals: Globals,
     options: Options,
     read_intent: bool,
+    usage: Arc<Usage>,
+    pub statement_log: Option<Arc<StatementLog>>,
     /// One for each database that the open transaction has written to.
     writes: Vec<Transaction>,
     /// What a SNAPSHOT transaction sees of a database, from its first read on.
@@ -82,8 +87,7 @@ pub struct Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.writes.clear();
-        lock(&self.server.application_locks).retain(|_, holder| *holder != self.globals.session_id);
-        lock(&self.server.connections).remove(&self.globals.session_id);
+        self.server.sign_out(self.globals.session_id);
     }
 }
 
@@ -91,12 +95,14 @@ impl Session {
     pub fn open(server: &Arc<Server>, connection: Connection, database: &str, response: &mut Response) -> Result<Self> {
         let master = lock(&server.databases)[&MASTER_ID].clone();
         let read_intent = connection.read_intent;
-        let globals =
-            Globals { login: connection.login.clone(), session_id: server.sign_in(connection), ..Globals::default() };
+        let (login, on_azure) = (connection.login.clone(), server.is_azure_to(&connection.login));
+        let globals = Globals { login, on_azure, session_id: server.sign_in(connection), ..Globals::default() };
         let mut session = Self {
             server: server.clone(),
             database: master,
             tempdb: new_tempdb(),
+            usage: server.usage(&globals.login),
+            statement_log: None,
             globals,
             options: DEFAULT_OPTIONS,
             read_intent,
@@ -118,50 +124,6 @@ impl Session {
         self.roll_back(response);
         (self.options, self.tempdb) = (DEFAULT_OPTIONS, new_tempdb());
         response.session_reset();
-    }
-
-    fn identity(&self, database: &Database, catalog: &Catalog) -> Result<Identity> {
-        let login = &self.globals.login;
-        let guest = || (database.id == MASTER_ID).then(Identity::guest);
-        let identity = if login == ADMINISTRATOR {
-            Some(Identity::owner())
-        } else {
-            catalog.security.identity(login).or_else(guest)
-        };
-        let refusal = || {
-            error(
-                916,
-                format!(
-                    "The server principal \"{login}\" is not able to access the database \"{}\" under the current security context.",
-                    database.name
-                ),
-            )
-        };
-        identity.filter(|who| catalog.security.allows(who, "CONNECT", None, None)).ok_or_else(refusal)
-    }
-
-    fn find_database(&self, name: &str) -> Result<Arc<Database>> {
-        self.server.database(name).ok_or_else(|| {
-            error(911, format!("Database '{name}' does not exist. Make sure that the name is entered correctly."))
-        })
-    }
-
-    fn enter(&mut self, name: &str, response: &mut Response) -> Result<()> {
-        let database = self.find_database(name)?;
-        self.identity(&database, &database.catalog())?;
-        let (mut connections, own) = (lock(&self.server.connections), self.globals.session_id);
-        // The place is kept for the session that asked for SINGLE_USER, while it lasts.
-        let taken = connections.iter().any(|(id, other)| *id != own && other.database_id == database.id);
-        let reserved = database.single_user.load(SeqCst);
-        if reserved != 0 && reserved != own && (taken || connections.contains_key(&reserved)) {
-            fail!(924, "Database '{name}' is already open and can only have one user at a time.");
-        }
-        connections.entry(own).and_modify(|connection| connection.database_id = database.id);
-        response.database_changed(&self.database.name, &database.name, database.catalog().collation);
-        drop(connections);
-        self.globals.replica = if self.read_intent { lock(&database.replicas).route() } else { None };
-        self.database = database;
-        Ok(())
     }
 
     pub fn run_batch(&mut self, text: &[u16], mut variables: Variables, response: &mut Response) -> Result<()> {
@@ -287,7 +249,7 @@ impl Session {
                 fail!(3903, "The ROLLBACK TRANSACTION request has no corresponding BEGIN TRANSACTION.")
             }
             Statement::Rollback | Statement::RollbackTo(_) => self.roll_back(response),
-            Statement::Use(name) => self.enter(name, response)?,
+            Statement::Use(name) => self.switch_to(name, response)?,
             Statement::Define(definition) => self.define(definition, response)?,
             Statement::Administer(administration) => self.administer(administration, response)?,
         }

@@ -72,8 +72,10 @@ pub fn parameters<const N: usize>(names: [&str; N], arguments: Vec<Argument>) ->
 
 impl Session {
     pub fn call(&mut self, procedure: &Name, arguments: Vec<Argument>, response: &mut Response) -> Result<()> {
+        if procedure.part(2).is_some() {
+            return self.visit(procedure, arguments, response).map(drop);
+        }
         let env = self.env()?;
-        env.check_local(procedure)?;
         let [schema, name] = [procedure.schema(), procedure.last()].map(|part| env.catalog.collation.fold(part));
         match (schema.as_str(), name.as_str()) {
             ("sim", "configure") => self.configure(arguments),
@@ -83,6 +85,7 @@ impl Session {
             ("sys" | "dbo", "sp_tables" | "sp_columns_100" | "sp_pkeys" | "sp_statistics" | "sp_statistics_100") => {
                 self.call_catalog(&name, arguments, response)
             }
+            ("sim", "usage") => self.send_usage(arguments, response),
             ("sim", "await_held_read") => self.await_held_read(response),
             ("sys" | "dbo", "sp_describe_first_result_set") => self.describe(arguments, response),
             ("sys" | "dbo", "sp_configure") => self.configure_server(arguments),

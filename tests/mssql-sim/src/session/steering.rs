@@ -74,6 +74,24 @@ impl Session {
         )
     }
 
+    pub fn count_request(&self) {
+        self.usage.requests.fetch_add(1, Relaxed);
+    }
+
+    /// With `@reset = 1`, the counts start again once they have been read.
+    pub(super) fn send_usage(&mut self, arguments: Vec<Argument>, response: &mut Response) -> Result<()> {
+        self.require_sysadmin()?;
+        let [login, reset] = parameters(["@login", "@reset"], arguments)?;
+        let (env, usage) = (self.env()?, self.server.usage(&login.required()?));
+        let counts = [&usage.open, &usage.most_open, &usage.logins, &usage.requests];
+        let [open, most_open, logins, requests] = counts.map(|count| count.load(Relaxed));
+        if reset.number()? == Some(1) {
+            counts[1..].iter().zip([open, 0, 0]).for_each(|(count, start)| count.store(start, Relaxed));
+        }
+        let columns = "open_connections bigint, most_connections bigint, logins bigint, requests bigint";
+        self.send_rows(&env, columns, &[values![open, most_open, logins, requests]], response)
+    }
+
     /// Keeps a statement waiting while one of the tables whose CHANGETABLE it names is held. Says whether it did.
     pub(super) fn wait_while_held(&self, tables: &[i32], response: &mut Response) -> Result<bool> {
         let mut waited = false;

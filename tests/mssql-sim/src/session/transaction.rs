@@ -33,7 +33,7 @@ impl Session {
         Ok(Rc::new(Env {
             server: self.server.clone(),
             database: self.database.clone(),
-            who: self.identity(&self.database, &catalog)?,
+            who: self.database.identity(&self.globals.login, &catalog)?,
             globals: Globals {
                 lock_timeout: self.options.lock_timeout,
                 isolation: self.options.isolation,
@@ -164,6 +164,7 @@ impl Session {
                 self.writes.drain(..).for_each(Transaction::commit);
                 self.snapshot = None;
                 self.savepoints.clear();
+                self.release_visited();
                 response.transaction(TransactionEvent::Commit);
             }
             _ => {}
@@ -177,6 +178,7 @@ impl Session {
         (self.snapshot, self.doomed) = (None, false);
         self.savepoints.clear();
         if std::mem::take(&mut self.globals.transaction_count) > 0 {
+            self.release_visited();
             response.transaction(TransactionEvent::Rollback);
         }
     }

@@ -46,6 +46,7 @@ impl Session {
         response: &mut Response,
     ) -> Result<i32> {
         match procedure.last() {
+            _ if procedure.part(2).is_some() => return self.visit(procedure, arguments, response),
             "sp_getapplock" => return self.take_application_lock(arguments),
             "sp_releaseapplock" => return self.release_application_lock(arguments),
             "reads" if procedure.schema() == "sim" => return self.send_reads(response).map(|()| 0),

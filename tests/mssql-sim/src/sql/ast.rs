@@ -1,5 +1,9 @@
 //! Syntax trees. Keywords and the names of built-in functions are in upper case.
 
+mod administration;
+
+pub use administration::{Administration, DatabaseOption, TrackingOption};
+
 use std::{fmt, sync::Arc};
 
 /// The parts of a dotted name. An omitted part is empty.
@@ -332,32 +336,6 @@ pub enum Alteration {
 }
 
 #[derive(Debug)]
-pub enum DatabaseOption {
-    Access {
-        single_user: bool,
-        evict: bool,
-    },
-    Rename(String),
-    CompatibilityLevel(u8),
-    ReadOnly(bool),
-    SnapshotIsolation(bool),
-    ReadCommittedSnapshot(bool),
-    /// `on` is left out to change only the options.
-    ChangeTracking {
-        on: Option<bool>,
-        options: Vec<TrackingOption>,
-    },
-    Recovery,
-}
-
-#[derive(Debug)]
-pub enum TrackingOption {
-    AutoCleanup(bool),
-    /// The period, in minutes (1), hours (2) or days (3).
-    Retention(i32, u8),
-}
-
-#[derive(Debug)]
 pub enum GrantTarget {
     Database,
     Schema(String),
@@ -488,18 +466,4 @@ pub enum Definition {
         target: GrantTarget,
         principal: String,
     },
-}
-
-/// Statements about the server and whole databases.
-#[derive(Debug)]
-pub enum Administration {
-    CreateDatabase(String, Option<String>),
-    DropDatabase(String, bool),
-    AlterDatabase(Option<String>, DatabaseOption),
-    Backup { database: String, file: String },
-    Restore { database: String, file: String, keep_cdc: bool },
-    SetLogin { name: String, password: String, create: bool },
-    DropLogin(String),
-    Reconfigure,
-    Kill(i32),
 }

@@ -50,17 +50,24 @@ impl Parser<'_> {
                 let name = if self.eat("CURRENT") { None } else { Some(self.identifier()?) };
                 Administration::AlterDatabase(name, self.database_option()?)
             }
-            "BACKUP DATABASE" | "RESTORE DATABASE" => {
-                let (database, backup) = (self.identifier()?, phrase == "BACKUP DATABASE");
-                self.expect(if backup { "TO DISK =" } else { "FROM DISK =" })?;
+            "BACKUP DATABASE" => {
+                let database = self.identifier()?;
+                self.expect("TO DISK =")?;
                 let file = self.string()?;
-                let known = ["INIT", "FORMAT", "COPY_ONLY", "REPLACE", "RECOVERY", "KEEP_CDC"];
-                let options =
-                    self.after("WITH", |parser| parser.list(|parser| parser.expect_any(&known)))?.unwrap_or_default();
-                if backup {
-                    Administration::Backup { database, file }
-                } else {
-                    Administration::Restore { database, file, keep_cdc: options.contains(&"KEEP_CDC") }
+                self.options_among(&["INIT", "FORMAT", "COPY_ONLY"])?;
+                Administration::Backup { database, file }
+            }
+            "RESTORE DATABASE" => {
+                let (database, file) = (self.identifier()?, self.after("FROM DISK =", Self::string)?);
+                let options = self.options_among(&["REPLACE", "RECOVERY", "NORECOVERY", "KEEP_CDC"])?;
+                let (keep_cdc, recover) = (options.contains(&"KEEP_CDC"), !options.contains(&"NORECOVERY"));
+                match file {
+                    _ if keep_cdc && !recover => {
+                        fail!(3031, "Option 'norecovery' conflicts with option(s) 'keep_cdc'.")
+                    }
+                    Some(file) => Administration::Restore { database, file, keep_cdc, recover },
+                    None if recover => Administration::Recover { database, keep_cdc },
+                    None => return Err(unsupported("NORECOVERY without a backup")),
                 }
             }
             "DROP LOGIN" => Administration::DropLogin(self.identifier()?),
@@ -78,6 +85,10 @@ impl Parser<'_> {
         }))
     }
 
+    fn options_among(&mut self, known: &[&'static str]) -> Result<Vec<&'static str>> {
+        Ok(self.after("WITH", |parser| parser.list(|parser| parser.expect_any(known)))?.unwrap_or_default())
+    }
+
     fn database_option(&mut self) -> Result<DatabaseOption> {
         if let Some(name) = self.after("MODIFY NAME =", Self::identifier)? {
             return Ok(DatabaseOption::Rename(name));
@@ -85,6 +96,8 @@ impl Parser<'_> {
         self.expect("SET")?;
         let option = match self.word()?.to_ascii_uppercase().as_str() {
             "SINGLE_USER" => DatabaseOption::Access { single_user: true, evict: self.sees("WITH ROLLBACK IMMEDIATE") },
+            "OFFLINE" => DatabaseOption::Offline { evict: self.sees("WITH ROLLBACK IMMEDIATE") },
+            "ONLINE" => DatabaseOption::Online,
             "MULTI_USER" => DatabaseOption::Access { single_user: false, evict: false },
             "COMPATIBILITY_LEVEL" => match self.expect("=").and_then(|()| self.integer())? {
                 level @ (100 | 110 | 120 | 130 | 140 | 150 | 160) => DatabaseOption::CompatibilityLevel(level),

@@ -1,6 +1,6 @@
 //! A database: its committed state, its clock, its log, and its one writer at a time.
 
-use super::admission::Admission;
+use super::{access::State, admission::Admission};
 use super::{catalog::Catalog, lock, locks::Held, replicas::Replicas};
 use crate::cdc::{Cdc, capture::Job, log::Log};
 use crate::error::{Result, fail};
@@ -58,6 +58,9 @@ pub struct Reads {
 pub struct Database {
     pub id: i32,
     pub name: String,
+    /// When it was created or renamed.
+    pub created: i64,
+    pub state: Mutex<State>,
     /// The session that set SINGLE_USER, or 0.
     pub single_user: AtomicI32,
     pub settings: Mutex<Settings>,
@@ -106,6 +109,8 @@ impl Database {
         Self {
             id,
             name: name.into(),
+            created: temporal::round_to_datetime(temporal::system_utc()),
+            state: State::Online.into(),
             single_user: 0.into(),
             settings: settings.into(),
             admission: Mutex::default(),

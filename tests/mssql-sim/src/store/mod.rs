@@ -1,5 +1,6 @@
 //! What the server holds: databases, their catalogs and their rows.
 
+pub mod access;
 pub mod admission;
 pub mod catalog;
 pub mod database;

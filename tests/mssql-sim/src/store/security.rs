@@ -108,8 +108,9 @@ impl Security {
         if self.position(name).is_ok() {
             fail!(15023, "User, group, or role '{name}' already exists in the current database.");
         }
+        let may_connect = login.is_some().then_some(true);
         self.principals.push(Principal { name: name.into(), login, roles: Vec::new() });
-        Ok(())
+        self.permit(Securable::Database, name, "CONNECT", may_connect)
     }
 
     pub fn remove(&mut self, name: &str) -> Result<()> {
@@ -181,7 +182,7 @@ impl Security {
                 "CREATE TABLE" | "CREATE SCHEMA" | "ALTER ANY SCHEMA" => who.is_in("db_ddladmin"),
                 "ALTER" if !levels.is_empty() => who.is_in("db_ddladmin"),
                 "VIEW DATABASE PERFORMANCE STATE" => self.allows(who, "VIEW DATABASE STATE", None, None),
-                _ => permission == "CONNECT",
+                _ => permission == "CONNECT" && who.user() == "guest",
             };
         levels.push(Securable::Database);
         for grant in levels.iter().filter_map(|level| self.grants.get(level)).flatten() {

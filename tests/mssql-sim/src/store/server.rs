@@ -8,10 +8,12 @@ use crate::error::{Result, fail};
 use crate::types::Collation;
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Shutdown, TcpStream};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 pub const ADMINISTRATOR: &str = "sa";
 pub const MASTER_ID: i32 = 1;
+pub const LAST_SYSTEM_DATABASE: i32 = 4;
 pub const VERSION: [u16; 3] = [16, 0, 4135];
 
 pub struct Connection {
@@ -19,14 +21,33 @@ pub struct Connection {
     pub application: String,
     pub read_intent: bool,
     pub database_id: i32,
+    /// The databases from which the procedures that are running were called.
+    pub callers: Vec<i32>,
+    /// Those that the open transaction has been in.
+    pub visited: Vec<i32>,
     pub socket: TcpStream,
 }
 
 impl Connection {
+    /// Whether it has a shared lock on the database.
+    pub fn holds(&self, database: i32) -> bool {
+        self.database_id == database || self.callers.contains(&database) || self.visited.contains(&database)
+    }
+
     /// Its thread notices, rolls back and signs out.
     pub fn kill(&self) {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
+}
+
+/// What `sim.usage` shows of one login.
+#[derive(Default)]
+pub struct Usage {
+    pub open: AtomicU64,
+    pub most_open: AtomicU64,
+    pub logins: AtomicU64,
+    /// Batches and remote procedure calls.
+    pub requests: AtomicU64,
 }
 
 /// The one option that sp_configure knows.
@@ -51,6 +72,10 @@ pub struct Server {
     pub name: String,
     pub text_limit: Mutex<TextLimit>,
     pub databases: Mutex<BTreeMap<i32, Arc<Database>>>,
+    /// By folded name. It is locked after `databases`.
+    names: Mutex<HashMap<String, Arc<Database>>>,
+    /// By lower-case login.
+    usage: Mutex<HashMap<String, Arc<Usage>>>,
     /// By lower-case login.
     pub passwords: Mutex<HashMap<String, String>>,
     pub backups: Mutex<HashMap<String, Arc<Backup>>>,
@@ -71,16 +96,30 @@ impl Server {
     }
 
     pub fn database(&self, name: &str) -> Option<Arc<Database>> {
-        lock(&self.databases).values().find(|database| Collation::DEFAULT.same_name(&database.name, name)).cloned()
+        lock(&self.names).get(&Collation::DEFAULT.fold(name)).cloned()
     }
 
     pub fn create_database(&self, name: &str, collation: Collation) -> Result<Arc<Database>> {
         let mut databases = lock(&self.databases);
-        if databases.values().any(|database| Collation::DEFAULT.same_name(&database.name, name)) {
+        if self.database(name).is_some() {
             fail!(1801, "Database '{name}' already exists. Choose a different database name.");
         }
-        let id = first_free(MASTER_ID, &databases);
-        Ok(databases.entry(id).or_insert(Database::new(id, name, collation).into()).clone())
+        let database = Arc::new(Database::new(first_free(MASTER_ID, &databases), name, collation));
+        databases.insert(database.id, database.clone());
+        lock(&self.names).insert(Collation::DEFAULT.fold(name), database.clone());
+        Ok(database)
+    }
+
+    /// The next new database may get its id.
+    pub fn drop_database(&self, database: &Database) {
+        lock(&self.application_locks).retain(|(id, _), _| *id != database.id);
+        let mut databases = lock(&self.databases);
+        databases.remove(&database.id);
+        lock(&self.names).remove(&Collation::DEFAULT.fold(&database.name));
+    }
+
+    pub fn usage(&self, login: &str) -> Arc<Usage> {
+        lock(&self.usage).entry(login.to_lowercase()).or_default().clone()
     }
 
     /// The database keeps its id, its log and its recovery fork.
@@ -92,19 +131,32 @@ impl Server {
         *lock(&renamed.settings) = old.settings();
         renamed.restore(&old.backup(), true);
         *lock(&renamed.recovery_fork) = *lock(&old.recovery_fork);
-        lock(&self.databases).insert(old.id, renamed);
+        let (mut databases, mut names) = (lock(&self.databases), lock(&self.names));
+        names.remove(&Collation::DEFAULT.fold(&old.name));
+        names.insert(Collation::DEFAULT.fold(name), renamed.clone());
+        databases.insert(old.id, renamed);
         Ok(())
     }
 
     /// Returns the session id.
     pub fn sign_in(&self, connection: Connection) -> i32 {
+        let usage = self.usage(&connection.login);
+        usage.logins.fetch_add(1, Relaxed);
+        usage.most_open.fetch_max(usage.open.fetch_add(1, Relaxed) + 1, Relaxed);
         let mut connections = lock(&self.connections);
         let id = first_free(51, &connections);
         connections.insert(id, connection);
         id
     }
+
+    pub fn sign_out(&self, session_id: i32) {
+        lock(&self.application_locks).retain(|_, holder| *holder != session_id);
+        if let Some(connection) = lock(&self.connections).remove(&session_id) {
+            self.usage(&connection.login).open.fetch_sub(1, Relaxed);
+        }
+    }
 }
 
 fn first_free<T>(lowest: i32, taken: &BTreeMap<i32, T>) -> i32 {
-    (lowest..i32::MAX).find(|id| !taken.contains_key(id)).unwrap_or(lowest)
+    lowest + taken.keys().zip(lowest..).take_while(|(id, expected)| *id == expected).count() as i32
 }

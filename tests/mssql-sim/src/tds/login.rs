@@ -160,8 +160,15 @@ impl Login {
             }
             Ok((login, None)) => {
                 let application = self.application.clone();
-                let connection =
-                    Connection { login, application, read_intent: self.read_intent, database_id: 0, socket };
+                let connection = Connection {
+                    login,
+                    application,
+                    read_intent: self.read_intent,
+                    database_id: 0,
+                    callers: Vec::new(),
+                    visited: Vec::new(),
+                    socket,
+                };
                 session = Session::open(server, connection, name, &mut response).ok();
                 if session.is_some() {
                     self.accept(&mut response, packet_size);

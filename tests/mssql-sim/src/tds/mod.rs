@@ -35,7 +35,7 @@ const PREPARING: [&str; 2] = ["sp_prepare", "sp_prepexec"];
 pub struct Endpoint {
     pub server: Arc<Server>,
     pub tls: openssl::ssl::SslContext,
-    pub statement_log: Option<StatementLog>,
+    pub statement_log: Option<Arc<StatementLog>>,
 }
 
 impl Endpoint {
@@ -44,6 +44,7 @@ impl Endpoint {
         let (mut transport, login) = login::handshake(Transport::new(socket)?, &self.tls)?;
         let Some(mut session) = login.answer(&self.server, &mut transport)? else { return Ok(()) };
         let log = self.statement_log.as_ref().filter(|_| login.application == "tailrace");
+        session.statement_log = log.cloned();
         loop {
             let message = transport.receive()?;
             let mut response = Response::new(&mut transport, message.kind == RPC);
@@ -66,7 +67,7 @@ fn handle(
     kind: u8,
     mut body: Reader,
     session: &mut Session,
-    log: Option<&StatementLog>,
+    log: Option<&Arc<StatementLog>>,
     response: &mut Response,
 ) -> Result<()> {
     match session.awaited.take() {
@@ -79,22 +80,16 @@ fn handle(
     body.take(headers.saturating_sub(4))?;
     match kind {
         BATCH => {
+            session.count_request();
             let text = LONG_TEXT.units(body.0);
             log.inspect(|log| log.record(String::from_utf16_lossy(&text), None));
             session.run_batch(&text, Default::default(), response)
         }
         RPC => loop {
             let (procedure, arguments) = call(&mut body)?;
+            session.count_request();
             if let Some(log) = log {
-                let text = |at: usize| {
-                    arguments.get(at).filter(|it| it.ty.kind.has_collation()).map(|it| it.ty.string(&it.value))
-                };
-                match procedure.last() {
-                    "sp_executesql" => {
-                        log.record(text(0).unwrap_or_default(), text(1).filter(|declarations| !declarations.is_empty()))
-                    }
-                    _ => log.record(format!("EXEC {procedure}"), None),
-                }
+                log.record_call(&procedure, &arguments);
             }
             let handle = match procedure.last() {
                 name if PREPARING.contains(&name) => {
