@@ -15,7 +15,7 @@ listed = $(shell grep -v '^\#' tests/it/$(1))
 RELEASED_COMMIT := b9ca57e
 RELEASED := target/released/$(RELEASED_COMMIT)/tailrace
 
-.PHONY: demo selftest test test-all golden test-real test-install test-snowflake soak bench bench-modes bench-promptness bench-sharing bench-age bench-flushes release released lint build tools up down compose-up compose-down
+.PHONY: demo selftest test test-all golden test-real test-install test-snowflake soak bench bench-modes bench-promptness bench-sharing bench-age bench-databases bench-flushes release released lint build tools up down compose-up compose-down
 .NOTPARALLEL:
 
 demo: $(SERVERS)
@@ -86,6 +86,10 @@ bench-sharing: release $(SERVERS)
 # Start-up after a million control events. BENCH="--events 100000" makes it shorter.
 bench-age: release $(SERVERS)
 	$(BENCH_PYTHON) benches/age.py $(BENCH)
+
+# One source and one sink for 50 and 500 databases. BENCH="--databases 50" makes it shorter.
+bench-databases: release $(SERVERS)
+	$(BENCH_PYTHON) benches/databases.py $(BENCH)
 
 # Flushes of many tables, and the sink's memory, under a model of Snowflake. BENCH="--only large" makes it shorter.
 bench-flushes: release released $(SERVERS)
