@@ -71,6 +71,8 @@ pub const BUILD: Gauge = Gauge { name: "tailrace_build_info", help: "Always 1, w
 pub const HEALTHY: Gauge =
     Gauge { name: "tailrace_healthy", help: "1 while the side has no problem that /healthz would list" };
 pub const TABLE_STATE: Gauge = Gauge { name: "tailrace_table_state", help: "1 for the state that a table is in" };
+pub const DATABASES: Gauge =
+    Gauge { name: "tailrace_source_databases", help: "How many of the source's `databases` are in a state" };
 pub const SOURCE_LAG: Gauge =
     Gauge { name: "tailrace_source_lag_seconds", help: "Age of the oldest change that may not be in Kafka yet" };
 pub const SOURCE_RETENTION_LEFT: Gauge = Gauge {

@@ -2,6 +2,7 @@
 
 use clap::Args;
 
+use super::databases::Chosen;
 use super::process::print;
 use crate::{config::Pipeline, model::Result, ops::check, redaction::redact};
 
@@ -15,14 +16,17 @@ pub struct Arguments {
     /// Check only SQL Server, and print the fixes as one script for a DBA
     #[arg(long)]
     pub sql: bool,
+    #[command(flatten)]
+    databases: Chosen,
 }
 
 impl Arguments {
     pub async fn run(self, pipeline: &Pipeline) -> Result<()> {
+        let databases = self.databases.into();
         let (text, report) = match self.sql {
-            true => check::script(pipeline).await?,
+            true => check::script(pipeline, &databases).await?,
             false => {
-                let report = check::check(pipeline).await;
+                let report = check::check(pipeline, &databases).await?;
                 (report.to_string(), report)
             }
         };

@@ -25,9 +25,9 @@ pub struct Arguments {
     /// The server's TCP port [default: 1433]
     #[arg(long)]
     port: Option<u16>,
-    /// The database to read
+    /// The database to read. Repeat it, or give a pattern such as 'tenant_*', to read many into one set of tables
     #[arg(long, required_unless_present = "connection_string")]
-    database: Option<String>,
+    database: Vec<String>,
     /// A SQL login, DOMAIN\name, or a service principal's client id
     #[arg(long, required_unless_present = "connection_string")]
     user: Option<String>,
@@ -66,7 +66,7 @@ impl Arguments {
             string: self.connection_string,
             host: self.host,
             port: self.port,
-            database: self.database,
+            databases: self.database,
             user: self.user,
             tenant_id: self.tenant_id,
             ca_file: self.ca_file,

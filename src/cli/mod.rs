@@ -2,6 +2,7 @@
 //! the text of `--help`.
 
 mod check;
+mod databases;
 mod init;
 mod logging;
 mod process;
@@ -18,6 +19,7 @@ use std::{io, path::PathBuf, sync::Arc};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use rdkafka::Offset;
 
+use self::databases::Chosen;
 pub use self::process::exit;
 use self::signals::on_signal;
 use crate::{
@@ -77,6 +79,8 @@ enum Command {
     Tail {
         /// The source table, as SCHEMA.TABLE
         table: Pattern,
+        #[command(flatten)]
+        databases: Chosen,
         /// Start at the topic's oldest event, or print only new ones
         #[arg(long, value_enum, default_value_t = From::End)]
         from: From,
@@ -89,6 +93,8 @@ enum Command {
     Snapshot {
         /// The source table, as SCHEMA.TABLE
         table: Pattern,
+        #[command(flatten)]
+        databases: Chosen,
     },
     /// Accept a different source database or target after the pipeline file has changed
     #[command(
@@ -98,7 +104,7 @@ It prints which tables will reload. Processes that still run with the earlier fi
 Example:
   tailrace rebind -c shop.toml"
     )]
-    Rebind,
+    Rebind(Chosen),
     /// List, apply or skip the schema changes at which tables are waiting
     #[command(subcommand, after_help = "Example:\n  tailrace ddl list")]
     Ddl(Ddl),
@@ -113,15 +119,19 @@ Example:
     /// List what the pipeline keeps in Kafka, the registry and the target's TAILRACE schema, and with --yes remove it
     #[command(
         after_help = "Target tables are kept. CDC and Change Tracking stay on, and it prints the statements that turn them off.
+With --database, the pipeline goes on, and that database's rows are deleted from the targets.
 
 Examples:
   tailrace destroy
-  tailrace destroy --yes 'Scratch.*'"
+  tailrace destroy --yes 'Scratch.*'
+  tailrace destroy --yes --database tenant_17"
     )]
     Destroy {
         /// The table, as SCHEMA.TABLE or a pattern such as 'Sales.*' [default: the whole pipeline]
         table: Option<Pattern>,
-        /// Remove it permanently. Refused while any process of the pipeline is running
+        #[command(flatten)]
+        databases: Chosen,
+        /// Remove it permanently. Without --database, it is refused while any process of the pipeline is running
         #[arg(long)]
         yes: bool,
     },
@@ -180,7 +190,7 @@ impl Command {
     fn needs(&self) -> Needs {
         match self {
             Command::Check(arguments) => Needs { source: true, sink: !arguments.sql },
-            Command::Run(_) | Command::Verify(_) | Command::Rebind | Command::Selftest(_) => {
+            Command::Run(_) | Command::Verify(_) | Command::Rebind(_) | Command::Selftest(_) => {
                 Needs { source: true, sink: true }
             }
             Command::Source(_) => Needs { source: true, sink: false },
@@ -224,9 +234,10 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
             }
             return ops::serve::serve(pipeline, needs, service.once, shutdown).await.map(|()| None);
         }
-        Command::Tail { table, from, once } => {
+        Command::Tail { table, databases, from, once } => {
             let from = if matches!(from, From::Beginning) { Offset::Beginning } else { Offset::End };
-            return ops::tail::tail(&pipeline()?, &table, from, once, on_signal()?, io::stdout()).await.map(|()| None);
+            let events = (&table, databases.into());
+            return ops::tail::tail(&pipeline()?, events, from, once, on_signal()?, io::stdout()).await.map(|()| None);
         }
         Command::Init(arguments) => arguments.run(&cli.config).await?,
         Command::Check(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
@@ -234,7 +245,9 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
         Command::Verify(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
         Command::Selftest(arguments) => return arguments.run(&cli.config, pipeline()?).await.map(|()| None),
         Command::SelftestWorker => return ops::selftest::worker::work(&cli.config, || exit(1)).await.map(|()| None),
-        Command::Destroy { table, yes } => ops::destroy::destroy(&pipeline()?, table.as_ref(), yes).await?,
+        Command::Destroy { table, databases, yes } => {
+            ops::destroy::destroy(&pipeline()?, table.as_ref(), &databases.into(), yes).await?
+        }
         Command::Completions { shell } => tooling::completions(shell, Cli::command()),
         Command::Schema => tooling::schema(),
         Command::Status { json } => {
@@ -242,8 +255,10 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
             if json { serde_json::json!({"services": services}).to_string() } else { ops::status::describe(&services) }
         }
         Command::Wait(arguments) => arguments.run(&pipeline()?).await?,
-        Command::Snapshot { table } => ops::snapshot::request(&Cluster::new(&pipeline()?)?, &table).await?,
-        Command::Rebind => ops::rebind::rebind(&pipeline()?).await?,
+        Command::Snapshot { table, databases } => {
+            ops::snapshot::request(&Cluster::new(&pipeline()?)?, &table, databases.into()).await?
+        }
+        Command::Rebind(databases) => ops::rebind::rebind(&pipeline()?, &databases.into()).await?,
         Command::Ddl(Ddl::List) => ops::ddl::list(&pipeline()?).await?,
         Command::Ddl(Ddl::Apply { table }) => ops::ddl::settle(&pipeline()?, &table, true).await?,
         Command::Ddl(Ddl::Skip { table }) => ops::ddl::settle(&pipeline()?, &table, false).await?,

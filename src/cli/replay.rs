@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use clap::Args;
 
+use super::databases::Chosen;
 use super::signals::on_signal;
 use crate::{
     config::Pipeline,
@@ -23,6 +24,8 @@ use crate::{
 pub struct Arguments {
     /// The source table, as SCHEMA.TABLE
     table: Pattern,
+    #[command(flatten)]
+    databases: Chosen,
     /// Where to start: `beginning`, offsets such as 0:1500,1:1320, or a time such as 2025-03-01T09:00:00Z
     #[arg(long, value_name = "beginning|PARTITION:OFFSET,...|TIME", value_parser = origin)]
     from: Origin,
@@ -34,7 +37,7 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self, pipeline: Arc<Pipeline>) -> Result<String> {
         binding::require_own_target(&pipeline).await?;
-        replay(pipeline, &self.table, self.from, self.into, on_signal()?).await
+        replay(pipeline, &self.table, (self.from, self.databases.into()), self.into, on_signal()?).await
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::databases::Chosen;
 use super::process::print;
 use crate::{
     config::Pipeline,
@@ -24,6 +25,8 @@ Examples:
 pub struct Arguments {
     /// The table, as SCHEMA.TABLE or a pattern such as 'Sales.*' [default: every table]
     table: Option<Pattern>,
+    #[command(flatten)]
+    databases: Chosen,
     /// Have the source publish the differing rows again, and wait until the target matches
     #[arg(long)]
     repair: bool,
@@ -51,9 +54,10 @@ fn fraction(percent: &str) -> Result<f64, &'static str> {
 
 impl Arguments {
     pub async fn run(self, pipeline: &Pipeline) -> Result<()> {
-        let Arguments { table, repair, json, values, sample, counts, wait } = self;
+        let Arguments { table, databases, repair, json, values, sample, counts, wait } = self;
         binding::require_own_source_and_target(pipeline).await?;
-        let report = verify::verify(pipeline, table.as_ref(), Options { repair, values, counts, sample, wait }).await?;
+        let options = Options { databases: databases.into(), repair, values, counts, sample, wait };
+        let report = verify::verify(pipeline, table.as_ref(), options).await?;
         let text = if json { serde_json::to_string(&report).expect("a report is JSON") } else { report.to_string() };
         print(text);
         report.verdict()

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::databases::Chosen;
 use crate::{
     config::Pipeline,
     model::{Pattern, Result},
@@ -20,6 +21,8 @@ Examples:
 pub struct Arguments {
     /// The table, as SCHEMA.TABLE or a pattern such as 'Sales.*' [default: every table that the sink loads]
     table: Option<Pattern>,
+    #[command(flatten)]
+    databases: Chosen,
     /// Fail after this long
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = humantime::parse_duration)]
     timeout: Duration,
@@ -27,6 +30,6 @@ pub struct Arguments {
 
 impl Arguments {
     pub async fn run(self, pipeline: &Pipeline) -> Result<String> {
-        ops::wait::wait(pipeline, self.table.as_ref(), self.timeout).await
+        ops::wait::wait(pipeline, self.table.as_ref(), self.databases.into(), self.timeout).await
     }
 }

@@ -48,6 +48,7 @@ pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
     checked.map_err(|mistake| document.locate(mistake))?;
 
     if let Some(source) = &mut pipeline.source {
+        source.database_mistake().map_or(Ok(()), |problem| Err(document.mistake(None, problem)))?;
         substitution.prefer_token_file(&mut source.token, &mut source.token_file);
     }
     if let Some(server) = pipeline.sink.as_mut().and_then(|sink| sink.sqlserver.as_mut()) {
@@ -69,7 +70,8 @@ pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
         .source
         .as_ref()
         .is_none_or(|source| source.hash_key.as_ref().is_some_and(|key| !key.expose().is_empty()));
-    match pipeline.tables.mistake(has_hash_key).or(pipeline.registry.mistake().map(str::to_owned)) {
+    let mistake = pipeline.tables.mistake(has_hash_key).or_else(|| pipeline.sharing_mistake());
+    match mistake.or(pipeline.registry.mistake().map(str::to_owned)) {
         Some(problem) => Err(document.mistake(None, &problem)),
         None => Ok(pipeline),
     }
@@ -89,6 +91,11 @@ pub fn load_direct(path: &Path, extra: ExtraSection) -> Result<DirectConfig> {
         substitution.apply(&[key.get_ref()], value).map_err(|mistake| document.locate(mistake))?;
     }
     let mut direct: DirectConfig = deserialize(&document, root, &substitution)?;
+    direct.source.database_mistake().map_or(Ok(()), |problem| Err(document.mistake(None, problem)))?;
+    if direct.source.has_many_databases() {
+        let problem = "a query runs in one database, and [source] has `databases`. Use a file that has `database`";
+        return Err(document.mistake(None, problem));
+    }
     resolve_paths(document.directory(), Some(&mut direct.source), direct.sink.as_mut());
     Ok(direct)
 }

@@ -5,6 +5,7 @@
 //!
 //! The doc comments of the sections' fields are the descriptions that `tailrace schema` prints, so they address users.
 
+mod databases;
 mod defaults;
 mod direct;
 mod document;

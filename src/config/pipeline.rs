@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::{Connection, Functions, Http, Kafka, Registry, Sink, Source, Tables, scalars, sink};
 use crate::model::{Error, Result};
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pipeline {
     /// The prefix of topics, groups and transactional ids: up to 64 letters, digits, `_` and `-`.
@@ -51,9 +51,11 @@ impl Pipeline {
     /// Whether the sink writes to the very database that the source reads.
     pub fn writes_to_its_source(&self) -> bool {
         let sink = self.sink.as_ref().and_then(|sink| sink.sqlserver.as_ref());
-        self.source
-            .as_ref()
-            .zip(sink)
-            .is_some_and(|(source, sink)| Connection::from(source).names_same_database(&sink.into()))
+        let Some((source, sink)) = self.source.as_ref().zip(sink) else { return false };
+        let is_sink = |source: &Source| Connection::from(source).names_same_database(&sink.into());
+        let has_sink = |server: &Source| {
+            server.databases.contains(&sink.database) && is_sink(&server.with_database(&sink.database))
+        };
+        if source.has_many_databases() { source.by_server().iter().any(has_sink) } else { is_sink(source) }
     }
 }

@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
 
+use crate::model::Databases;
 use crate::model::rules::Rule;
 
 /// Text that must reach no log.
@@ -166,6 +167,15 @@ pub fn texts<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Erro
         item.as_str().map(str::to_owned).ok_or_else(|| D::Error::custom("expected text in quotes, or a list of them"))
     };
     items.iter().map(text).collect()
+}
+
+pub fn databases<'de, D: Deserializer<'de>>(input: D) -> Result<Databases, D::Error> {
+    match texts(input)? {
+        names if names.is_empty() || names.iter().any(|name| name.trim().is_empty()) => {
+            Err(D::Error::custom("expected names of databases or patterns, such as [\"tenant_*\", \"hq\"]"))
+        }
+        names => Ok(Databases(names)),
+    }
 }
 
 pub fn optional_texts<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {

@@ -13,6 +13,7 @@ use super::{
     defaults::{millis, number},
     scalars::{self, Texts},
 };
+use crate::model::Databases;
 use crate::model::{Error, Result, rules::Rule, types::TimePrecision};
 
 pub const DEFAULT_PORT: u16 = 1433;
@@ -30,6 +31,7 @@ macro_rules! sections {
             /// The section that these keys came from, for messages.
             pub section: &'static str,
             pub read_only: bool,
+            pub database: String,
             $(pub $key: $type,)*
         }
 
@@ -49,13 +51,13 @@ macro_rules! sections {
 
         impl From<&Source> for Connection {
             fn from(keys: &Source) -> Self {
-                Self { section: "[source]", read_only: keys.read_only, $($key: Clone::clone(&keys.$key),)* }
+                Self { section: "[source]", read_only: keys.read_only, database: keys.database.clone(), $($key: Clone::clone(&keys.$key),)* }
             }
         }
 
         impl From<&SqlServer> for Connection {
             fn from(keys: &SqlServer) -> Self {
-                Self { section: "[sink.sqlserver]", read_only: false, $($key: Clone::clone(&keys.$key),)* }
+                Self { section: "[sink.sqlserver]", read_only: false, database: keys.database.clone(), $($key: Clone::clone(&keys.$key),)* }
             }
         }
     };
@@ -71,8 +73,6 @@ sections! {
         pub port: Option<u16>,
         /// A named instance. SQL Server Browser is asked for its port.
         pub instance: Option<String>,
-        /// The name of the database.
-        pub database: String,
         /// A SQL login, `DOMAIN\name` for a Windows login, a Kerberos principal, or a service principal's client id.
         #[serde(default)]
         pub user: String,
@@ -113,6 +113,19 @@ sections! {
         pub query_timeout: Duration,
     }
     Source {
+        /// The name of the database.
+        #[serde(default)]
+        pub database: String,
+        /// In place of `database`: the names of several with the same tables, with `*` and `?` as wildcards.
+        #[serde(default, deserialize_with = "scalars::databases")]
+        #[schemars(with = "Texts")]
+        pub databases: Databases,
+        /// Further servers on which to look for `databases`.
+        #[serde(default)]
+        pub servers: Vec<OtherServer>,
+        /// Goes before the names of this server's `databases` in the target, if other servers use the same names.
+        #[serde(default)]
+        pub prefix: String,
         /// Connects with read-only intent, for a secondary.
         #[serde(default)]
         pub read_only: bool,
@@ -150,6 +163,8 @@ sections! {
         pub ddl: Vec<Rule>,
     }
     SqlServer {
+        /// The name of the database.
+        pub database: String,
         /// The most rows that one statement writes. Near 5,000 locks, the server may lock the whole table instead.
         #[serde(default = "number::<u32, 4000>", deserialize_with = "scalars::within::<_, 1, 10_000_000>")]
         pub batch_size: u32,
@@ -239,4 +254,33 @@ impl Connection {
 
 fn default_rows() -> u32 {
     100_000
+}
+
+/// One entry of `[[source.servers]]`. Every other key is that of `[source]`.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OtherServer {
+    /// The server's name or address.
+    #[serde(deserialize_with = "scalars::host")]
+    pub host: String,
+    /// The server's TCP port: 1433 by default. It wins over `instance`.
+    #[serde(default, deserialize_with = "scalars::port")]
+    pub port: Option<u16>,
+    /// A named instance. SQL Server Browser is asked for its port.
+    pub instance: Option<String>,
+    /// The databases to read there, if they are not the `databases` of [source].
+    #[serde(default, deserialize_with = "scalars::databases")]
+    #[schemars(with = "Texts")]
+    pub databases: Databases,
+    /// Goes before the names of this server's databases in the target, if other servers use the same names.
+    #[serde(default)]
+    pub prefix: String,
+    /// The login, if it is not that of [source].
+    pub user: Option<String>,
+    /// The password, if it is not that of [source].
+    pub password: Option<Secret>,
+    /// The name in the server's certificate, if `host` is a tunnel or a private address.
+    pub hostname_in_certificate: Option<String>,
+    /// The server's time zone, if it is not that of [source].
+    pub time_zone: Option<String>,
 }

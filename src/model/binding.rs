@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::tenant::ALL_DATABASES;
 use super::{Engine, Error, Result};
 
 /// The source's service name. See [`sink_service`] for a sink's.
@@ -55,6 +56,11 @@ pub enum Verdict {
     },
 }
 
+/// The name under which one of `databases` is bound.
+pub fn tenant_service(database: &str) -> String {
+    format!("{SOURCE} {database}")
+}
+
 pub fn sink_service(sink: &str) -> String {
     format!("sink {sink}")
 }
@@ -94,6 +100,14 @@ impl fmt::Display for DatabaseIdentity {
 }
 
 impl Binding {
+    /// The binding of a source with `databases`, given the `recorded` one. It names no database, since each has a binding
+    /// of its own.
+    pub fn of_many_databases(recorded: Option<Binding>) -> Binding {
+        let identity = DatabaseIdentity { database: ALL_DATABASES.to_owned(), ..DatabaseIdentity::default() };
+        let since_ms = recorded.map_or(0, |recorded| recorded.since_ms + i64::from(recorded.identity != identity));
+        Binding { service: SOURCE.to_owned(), identity, since_ms }
+    }
+
     /// The verdict for `found`, which is not the bound database. The binding offered to `rebind` gets a later
     /// `since_ms` than this one, even if the machine's clock is behind.
     pub fn refuse(&self, found: Binding, refusal: String) -> Verdict {

@@ -29,6 +29,12 @@ pub use self::{
     partitions::{ChangeCounts, Partitions},
 };
 use super::{
+    FORMAT, StreamName,
+    control::{ControlEvent, ControlKind},
+    hash::random_id,
+    tenant::{SharedEvent, Sharing, Tenancy},
+};
+use super::{
     Lsn, Parameter, Shape, TableName,
     binding::Binding,
     change::Change,
@@ -120,6 +126,13 @@ pub struct Checkpoint {
     /// acknowledges them when it starts, and has satisfied them only from [`Checkpoint::consistent_from`] on.
     #[serde(default)]
     pub caught_up_at: Option<Lsn>,
+
+    /// Set in the checkpoint that describes the topic of a table with [tenants](super::tenant).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing: Option<Box<Sharing>>,
+    /// Set in a tenant's checkpoint. Its epochs and `seq`s are its own, and appear in no event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenancy: Option<Tenancy>,
 }
 
 /// A snapshot reads each row at another moment, so a CDC table's copy matches no one commit until the stream has passed
@@ -225,6 +238,81 @@ pub enum Presence {
 }
 
 impl Checkpoint {
+    /// The checkpoint of a stream that has yet to publish its first control event. `ends` are its topic's.
+    pub fn new(
+        database: String,
+        table: TableName,
+        (topic, ends): (String, Vec<i64>),
+        shape: Shape,
+        mode: Mode,
+    ) -> Self {
+        Checkpoint {
+            format: FORMAT,
+            database,
+            table,
+            topic,
+            stream: random_id(),
+            epoch: 0,
+            next_seq: 1,
+            ends,
+            shape,
+            mode,
+            settings_hash: String::new(),
+            cursor: Cursor::None,
+            fork: None,
+            had_rows: false,
+            read_until_ms: None,
+            snapshot_ended_ms: 0,
+            snapshot: None,
+            next_command: 0,
+            presence: Presence::Present,
+            hold: None,
+            binding: Binding::default(),
+            continuity: SourceContinuity::default(),
+            gap: None,
+            withheld: Withheld::default(),
+            value_dependencies: None,
+            partitions: None,
+            key_charset: None,
+            run: None,
+            has_interval: false,
+            complete_before_ms: None,
+            consistency: Consistency::default(),
+            caught_up_at: None,
+            sharing: None,
+            tenancy: None,
+        }
+    }
+
+    pub fn name(&self) -> StreamName<'_> {
+        StreamName { table: &self.table, database: self.tenancy.map(|_| self.database.as_str()) }
+    }
+
+    /// Enters the next epoch, and returns the control event that begins it. The publisher fills in its offsets.
+    pub fn begin_epoch(&mut self, kind: ControlKind, ts_ms: i64) -> ControlEvent {
+        self.epoch += 1;
+        ControlEvent {
+            format: self.format,
+            kind,
+            database: self.database.clone(),
+            table: self.table.clone(),
+            topic: self.topic.clone(),
+            mode: self.mode,
+            stream: self.stream,
+            epoch: self.epoch,
+            ends: Vec::new(),
+            seq: self.next_seq,
+            sweep: None,
+            position: self.cursor.to_string(),
+            ts_ms,
+            reason: None,
+            shape: self.shape.clone().into(),
+            ddl: None,
+            digests: Vec::new(),
+            shared: self.sharing.as_ref().map(|_| SharedEvent::default()),
+        }
+    }
+
     /// CDC only: the lowest cut at which the table, with its latest snapshot's rows, equals the source as of that cut.
     /// `None` during a snapshot, and until the stream has passed its rows and a table with no key is recounted.
     pub fn consistent_from(&self) -> Option<Lsn> {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Databases, StreamName, format_for};
 use super::{Parameter, TableName, binding::Binding, control::ControlEvent, pattern::Pattern, sharding::Profile};
 
 /// How many repair requests are kept in memory. The topic is never trimmed and each request is large. Older ones have
@@ -21,6 +22,9 @@ pub struct Command {
     pub format: i32,
     /// Both parts are empty in a request that concerns a whole service.
     pub table: TableName,
+    /// Narrows the request to some of the pipeline's `databases`.
+    #[serde(default, skip_serializing_if = "Databases::is_all")]
+    pub databases: Databases,
     #[serde(flatten)]
     pub request: Request,
 }
@@ -40,6 +44,9 @@ pub enum Request {
     Wait { tables: Option<Pattern> },
     /// Asks the source to publish some rows again, because `verify` found that they differ.
     Repair(RepairKeys),
+    /// Asks the source to forget the tenants that have these [ids](super::tenant::Tenancy::id), and each sink to delete
+    /// their rows.
+    Remove { tenants: Vec<i64> },
     /// Records which database the source reads, or a sink loads.
     Rebind(Binding),
     /// Records the profile of the pipeline file that a process has started with.
@@ -77,6 +84,19 @@ pub struct Commands {
 }
 
 impl Command {
+    pub fn new(table: TableName, databases: Databases, request: Request) -> Command {
+        Command { format: format_for(!databases.is_all()), table, databases, request }
+    }
+
+    /// A shared table as a whole is concerned only by a command that is not narrowed.
+    fn concerns(&self, StreamName { table, database }: StreamName<'_>) -> bool {
+        let is_of_table = match &self.request {
+            Request::Wait { tables } => tables.as_ref().is_none_or(|pattern| pattern.matches(table)),
+            _ => self.table == *table,
+        };
+        is_of_table && database.map_or(self.databases.is_all(), |database| self.databases.contains(database))
+    }
+
     /// Whether this command leaves an earlier one without any effect.
     fn supersedes(&self, earlier: &Command) -> bool {
         use Request::*;
@@ -85,7 +105,9 @@ impl Command {
             (Replay { sink, target, .. }, Replay { sink: old_sink, target: old_target, .. }) => {
                 (sink, target) == (old_sink, old_target)
             }
-            (Snapshot, Repair(_)) => self.table == earlier.table,
+            (Snapshot, Repair(_)) => {
+                self.table == earlier.table && (self.databases.is_all() || self.databases == earlier.databases)
+            }
             _ => self == earlier,
         }
     }
@@ -133,7 +155,7 @@ impl Commands {
     ///
     /// A checkpoint stores it beside that offset. Later commands can only lower it, by superseding those requests. So
     /// if it has risen, the topic was created again, and has a new request at an offset that counts as acknowledged.
-    pub fn last_request_ms(&self, table: &TableName, offset: i64) -> i64 {
+    pub fn last_request_ms<'a>(&'a self, table: impl Into<StreamName<'a>>, offset: i64) -> i64 {
         use Request::*;
         let is_for_source = |request: &Request| matches!(request, Snapshot | CatchUp | Repair(_) | Wait { .. });
         let requests = self.for_table(table).filter(|(at, request)| *at < offset && is_for_source(request));
@@ -142,33 +164,55 @@ impl Commands {
 
     /// Whether a checkpoint's `next_command`, which it stores with `request_ms`, is an offset of this topic. If the topic
     /// has been recreated, its offsets have started from zero again.
-    pub fn has_acknowledged(&self, table: &TableName, next_command: i64, request_ms: Option<i64>) -> bool {
+    pub fn has_acknowledged<'a>(
+        &'a self,
+        table: impl Into<StreamName<'a>>,
+        next_command: i64,
+        request_ms: Option<i64>,
+    ) -> bool {
         next_command <= self.next_offset()
             && request_ms.is_none_or(|ms| self.last_request_ms(table, next_command) <= ms)
     }
 
-    fn for_table<'a>(&'a self, table: &'a TableName) -> impl DoubleEndedIterator<Item = (i64, &'a Request)> {
-        self.entries
-            .iter()
-            .filter(move |(_, command)| match &command.request {
-                Request::Wait { tables } => tables.as_ref().is_none_or(|pattern| pattern.matches(table)),
-                _ => command.table == *table,
-            })
-            .map(|(offset, command)| (*offset, &command.request))
+    fn for_table<'a>(
+        &'a self,
+        table: impl Into<StreamName<'a>>,
+    ) -> impl DoubleEndedIterator<Item = (i64, &'a Request)> {
+        let name = table.into();
+        let commands = self.entries.iter().filter(move |(_, command)| command.concerns(name));
+        commands.map(|(offset, command)| (*offset, &command.request))
     }
 
-    pub fn wants_snapshot(&self, table: &TableName, since: i64) -> bool {
+    pub fn wants_snapshot<'a>(&'a self, table: impl Into<StreamName<'a>>, since: i64) -> bool {
         self.for_table(table).any(|(offset, request)| offset >= since && *request == Request::Snapshot)
     }
 
     /// The offset of the latest [`Request::Wait`] that concerns the table.
-    pub fn last_wait(&self, table: &TableName) -> Option<i64> {
+    pub fn last_wait<'a>(&'a self, table: impl Into<StreamName<'a>>) -> Option<i64> {
         self.for_table(table).rfind(|(_, request)| matches!(request, Request::Wait { .. })).map(|(offset, _)| offset)
+    }
+
+    /// Each [`Request::Wait`] that concerns the table in some databases or in all, with its offset.
+    pub fn waits<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = (i64, &'a Databases)> {
+        self.entries.iter().filter_map(move |(offset, command)| match &command.request {
+            Request::Wait { tables } if tables.as_ref().is_none_or(|pattern| pattern.matches(table)) => {
+                Some((*offset, &command.databases))
+            }
+            _ => None,
+        })
+    }
+
+    /// The ids of the tenants that an operator has removed.
+    pub fn removed_tenants(&self) -> impl Iterator<Item = i64> {
+        self.entries.iter().flat_map(|(_, command)| match &command.request {
+            Request::Remove { tenants } => tenants.iter().copied(),
+            _ => [].iter().copied(),
+        })
     }
 
     /// The table's repair, catch-up and wait requests from offset `since` on. `None` if there are none, or if a
     /// snapshot is requested too, since that satisfies them all.
-    pub fn pending(&self, table: &TableName, since: i64) -> Option<PendingRequests> {
+    pub fn pending<'a>(&'a self, table: impl Into<StreamName<'a>>, since: i64) -> Option<PendingRequests> {
         let (mut repairs, mut last, mut is_wait) = (Vec::new(), None, false);
         for (offset, request) in self.for_table(table).filter(|(offset, _)| *offset >= since) {
             match request {
@@ -238,7 +282,7 @@ mod tests {
     use super::*;
 
     fn add(commands: &mut Commands, timestamp_ms: i64, request: Request) {
-        let command = Command { format: 1, table: TableName::new("dbo", "item"), request };
+        let command = Command::new(TableName::new("dbo", "item"), Databases::default(), request);
         commands.add((commands.next_offset(), timestamp_ms, command));
     }
 

@@ -78,7 +78,7 @@ pub struct DigestVerifier {
     expected: Vec<VecDeque<(i64, i64)>>,
     /// Set for a compacted topic, from which events may rightly be missing. The source's digests are then adopted
     /// without a comparison.
-    allows_holes: bool,
+    pub allows_holes: bool,
     /// The partition and the offset of the first mismatch.
     failed: Option<(usize, i64)>,
 }

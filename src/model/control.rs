@@ -11,6 +11,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::tenant::SharedEvent;
 use super::{Lsn, Shape, TableName, change::Change, cursor::Mode};
 
 /// Its Avro form is `schemas/control.avsc`.
@@ -48,18 +49,29 @@ pub struct ControlEvent {
     /// the first release wrote.
     #[serde(default)]
     pub digests: Vec<i64>,
+    /// Set if many databases share the table. `database` and `position` are then those of the one that has caused the
+    /// event.
+    #[serde(default)]
+    pub shared: Option<SharedEvent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ControlKind {
-    /// A stream begins without a snapshot.
+    /// A stream begins without a snapshot. In a shared table: every database publishes a snapshot after this.
     Start,
     SnapshotStart,
     SnapshotEnd,
     Ddl,
     /// The topic has more partitions from here on.
     Repartition,
+    /// One database of a shared table begins to reload. Its first snapshot has no control events, since there are no
+    /// older rows to sweep.
+    DatabaseReloadStart,
+    /// The sweep applies to that database's rows alone.
+    DatabaseReloadEnd,
+    /// An operator has removed one database of a shared table, and its rows are to be deleted.
+    DatabaseRemoved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +106,16 @@ pub struct Ddl {
 }
 
 impl ControlEvent {
+    /// See [`SharedEvent::is_initial`].
+    pub fn is_initial(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.is_initial)
+    }
+
+    /// Whether every row of the table is published after this event.
+    pub fn begins_snapshot(&self) -> bool {
+        self.kind == if self.shared.is_some() { ControlKind::Start } else { ControlKind::SnapshotStart }
+    }
+
     /// Under CDC, the last commit that the source had wholly published before this event.
     pub fn last_commit_before(&self) -> Option<Lsn> {
         self.position.strip_prefix("LSN ")?.parse().ok().map(Lsn::previous)
@@ -103,6 +125,8 @@ impl ControlEvent {
     /// reload has missed events, so there can be more changes than this event lists.
     pub fn changes_from(&self, known: &Shape) -> Vec<Change> {
         let mut changes: Vec<Change> = known.differences(&self.shape).iter().map(|d| d.change()).collect();
+        // A shared table loses a column with the last database that had it. The first one has announced that change.
+        changes.retain(|change| *change != Change::DropColumn || self.shared.is_none());
         changes.extend(self.ddl.iter().flat_map(|ddl| &ddl.changes));
         changes.sort();
         changes.dedup();
@@ -111,7 +135,9 @@ impl ControlEvent {
 
     /// One line about the change, for the `LOG` action of a DDL rule.
     pub fn headline(&self, known: &Shape) -> String {
-        format!("{}: schema change {} at {}", self.table, Change::list(&self.changes_from(known)), self.position)
+        let (changes, position) = (Change::list(&self.changes_from(known)), &self.position);
+        let origin = self.shared.as_ref().map(|_| format!(" of {}", self.database)).unwrap_or_default();
+        format!("{}: schema change {changes} at {position}{origin}", self.table)
     }
 
     /// The headline with the statement and each changed column, for the `REPORT` action.
@@ -121,6 +147,8 @@ impl ControlEvent {
         section(&mut report, "Source statement", ddl.and_then(|ddl| ddl.statement.as_ref()));
         section(&mut report, "New name", ddl.and_then(|ddl| ddl.renamed_to.as_ref()));
         section(&mut report, "Columns", known.differences(&self.shape));
+        let own = self.shared.iter().flat_map(|shared| &shared.differences);
+        section(&mut report, &format!("Columns in {}", self.database), own);
         section(
             &mut report,
             "The registry refused the new Avro schema as incompatible. It is registered under",

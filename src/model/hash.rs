@@ -9,3 +9,8 @@ pub fn stable_hash(text: &str) -> u32 {
 pub fn fingerprint(text: &str) -> String {
     format!("{:08x}", stable_hash(text))
 }
+
+/// A positive id that every JSON reader keeps exactly.
+pub fn random_id() -> i64 {
+    fastrand::i64(1..1 << 53)
+}

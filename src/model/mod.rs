@@ -4,6 +4,7 @@
 //! - What the source stores: a [`checkpoint`] for each table, with the [`cursor`] of its mode, and its [`progress`].
 //! - What travels beside the events: [`control`] events, [`command`]s, and the digests of [`continuity`].
 //! - Which process works where: [`binding`] and [`sharding`].
+//! - What many databases need in order to share a topic: each [`tenant`]'s record, and the [`union`] of their shapes.
 //! - What happens at a schema [`change`]: the [`rules`].
 //! - What goes wrong: [`error`] and [`finding`].
 
@@ -28,9 +29,12 @@ pub mod rules;
 pub mod shape;
 pub mod sharding;
 mod stored;
+mod stream_name;
 mod table_name;
 mod target_type;
+pub mod tenant;
 pub mod types;
+pub mod union;
 pub mod value;
 pub mod watermark;
 
@@ -38,10 +42,11 @@ pub use engine::Engine;
 pub use error::{Code, Error, Kind, Result};
 pub use lsn::Lsn;
 pub use parameter::Parameter;
-pub use pattern::Pattern;
+pub use pattern::{Databases, Pattern};
 pub use shape::{Column, Shape};
 pub use sharding::Shard;
-pub use stored::{FORMAT, read_record, read_stored};
+pub use stored::{FORMAT, SHARED_FORMAT, format_for, read_record, read_stored};
+pub use stream_name::StreamName;
 pub use table_name::TableName;
 pub use target_type::{SCALE_KEPT_AS_TEXT, TargetType};
 pub use types::{LogicalType, SqlType};

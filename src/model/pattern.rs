@@ -4,6 +4,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::identifier::in_brackets;
 use super::{
     TableName,
     identifier::{quote_if_needed, unquote},
@@ -16,6 +17,11 @@ pub struct Pattern {
     schema: Part,
     name: Part,
 }
+
+/// Names of databases, where `*` and `?` are wildcards outside brackets and case does not matter. An empty list stands
+/// for every database.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Databases(pub Vec<String>);
 
 /// The text on one side of the dot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +49,41 @@ impl Part {
     fn matches(&self, name: &str) -> bool {
         let (pattern, name) = (self.text.to_lowercase(), name.to_lowercase());
         if self.wild { wildmatch::WildMatch::new(&pattern).matches(&name) } else { pattern == name }
+    }
+}
+
+impl Databases {
+    pub fn is_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, database: &str) -> bool {
+        self.is_all() || self.parts().any(|part| part.matches(database))
+    }
+
+    /// The names that have no wildcards.
+    pub fn exact(&self) -> impl Iterator<Item = String> {
+        self.parts().filter(|part| !part.wild).map(|part| part.text)
+    }
+
+    /// The list that has just this database.
+    pub fn only(database: &str) -> Databases {
+        let is_plain = !database.contains(['*', '?', '[', '"']) && database.trim() == database;
+        Databases(vec![if is_plain { database.to_owned() } else { in_brackets(database) }])
+    }
+
+    /// A database's name may hold dots, so only brackets around all of it count as quotes.
+    fn parts(&self) -> impl Iterator<Item = Part> {
+        self.0.iter().map(|text| match Part::read(text) {
+            Some((part, "")) => part,
+            _ => Part { text: text.trim().to_owned(), wild: text.contains(['*', '?']) },
+        })
+    }
+}
+
+impl fmt::Display for Databases {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join(", "))
     }
 }
 

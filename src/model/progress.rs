@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Lsn, Shard, TableName, checkpoint::Checkpoint, cursor::Mode};
+use super::{cursor::Cursor, format_for};
 
-/// The key of a report is this, followed by its shard's index. A table's key begins with a bracket.
+/// The key of a report is this, followed by its shard's index. No checkpoint's key begins so.
 pub const KEY: &str = "progress";
 /// The most JSON that a report's table names may take. Kafka's default limit for a record is about twice this.
 const NAMES_BYTES: usize = 512 << 10;
@@ -40,11 +41,24 @@ pub struct Report {
     pub outside: BTreeSet<TableName>,
     /// The tables that are selected, and have no checkpoint yet. They are outside too.
     pub unpublished: BTreeSet<TableName>,
+    /// With `databases`, the one that the report is about. Each has its own LSNs, and so its own cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
+    /// That database has been dropped, or is no longer selected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_gone: bool,
 }
 
 impl Report {
+    /// A report that vouches for no table.
+    pub fn empty(shard: Shard, database: Option<String>) -> Report {
+        let (format, outside, unpublished) = (format_for(database.is_some()), BTreeSet::new(), BTreeSet::new());
+        Report { format, run: None, shard, lsn: None, before_ms: None, outside, unpublished, database, is_gone: false }
+    }
+
     pub fn key(&self) -> String {
-        format!("{KEY}{}", self.shard.index)
+        let database = self.database.as_ref().map(|database| format!("/{database}"));
+        format!("{KEY}{}{}", self.shard.index, database.unwrap_or_default())
     }
 
     /// Whether the table that has this latest checkpoint is published through the report's cut.
@@ -80,7 +94,10 @@ impl Checkpoint {
     /// How far this checkpoint alone shows the table to be published.
     pub fn cut(&self) -> Cut {
         Cut {
-            lsn: self.mode.is_cdc().then(|| self.cdc().position.last_whole_commit()),
+            lsn: match &self.cursor {
+                Cursor::Cdc(cursor) => Some(cursor.position.last_whole_commit()),
+                _ => None,
+            },
             before_ms: self.complete_before_ms.filter(|_| self.snapshot.is_none()),
         }
     }

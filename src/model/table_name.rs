@@ -49,12 +49,15 @@ impl TableName {
 
     /// The name as one shell argument, for the commands that messages suggest.
     pub fn argument(&self) -> String {
-        let text = self.to_string();
-        if text.chars().all(|c| c.is_alphanumeric() || "._".contains(c)) {
-            return text;
-        }
-        format!("'{}'", text.replace('\'', r"'\''"))
+        shell_argument(self.to_string())
     }
+}
+
+pub(super) fn shell_argument(text: String) -> String {
+    if text.chars().all(|c| c.is_alphanumeric() || "._".contains(c)) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// Parses back as a [`Pattern`](super::Pattern) for exactly this table.

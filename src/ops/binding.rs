@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::stored;
+use crate::source::binding::require_same_kind;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, checkpoints, journal::ControlLog, reader::Until},
@@ -48,12 +49,17 @@ pub async fn require_own_target(pipeline: &Pipeline) -> Result<()> {
 }
 
 pub async fn require_own_source_and_target(pipeline: &Pipeline) -> Result<()> {
+    if pipeline.has_many_databases() {
+        // Each database is checked when it is visited.
+        return require_own_target(pipeline).await;
+    }
     let cluster = Cluster::new(pipeline)?;
     let (commands, checkpoints, found) = tokio::try_join!(
         stored::commands(&cluster),
         checkpoints::read(&cluster, Until::LastStableOffset),
         SourceDatabase::connect(pipeline)
     )?;
+    require_same_kind(pipeline, &checkpoints.tables)?;
     found.check_binding(&pipeline.name, commands.binding(SOURCE).cloned(), &checkpoints.tables).await?.require()?;
     require_target(pipeline, &commands).await
 }

@@ -3,9 +3,12 @@
 //! A decision is written to the commands topic, so it takes effect whether the source or sink is running now or
 //! starts later.
 
+use std::cmp::Reverse;
 use std::{collections::BTreeMap, sync::Arc};
 
+use super::rollout;
 use super::{binding, stored, table_argument};
+use crate::kafka::checkpoints::Checkpoints;
 use crate::{
     config::{Pipeline, Sink},
     kafka::{
@@ -37,6 +40,7 @@ struct PendingChanges {
     cluster: Arc<Cluster>,
     pool: Option<SessionPool>,
     log: ControlLog,
+    checkpoints: Checkpoints,
     at_source: BTreeMap<TableName, Arc<ControlEvent>>,
     at_sink: BTreeMap<TableName, Vec<SinkChange>>,
 }
@@ -61,11 +65,12 @@ impl SinkChange {
 /// The tables that the source holds at a schema change, each with the control event that announced it.
 pub(super) fn held_at_source(
     pipeline: &Pipeline,
-    checkpoints: &BTreeMap<TableName, Checkpoint>,
+    stored: &Checkpoints,
     log: &ControlLog,
     commands: &Commands,
 ) -> BTreeMap<TableName, Arc<ControlEvent>> {
-    let held = |(table, checkpoint): (&TableName, &Checkpoint)| {
+    let held = |checkpoint: &Checkpoint| {
+        let table = &checkpoint.table;
         let hold = checkpoint.hold.as_ref().filter(|hold| !commands.released(table, checkpoint.stream, hold.epoch))?;
         // The rule that caused the hold may have been removed from the pipeline file since.
         let rules_hold =
@@ -73,7 +78,11 @@ pub(super) fn held_at_source(
         let event = log.get(table)?.iter().rfind(|event| event.epoch == hold.epoch).filter(|_| rules_hold)?;
         Some((table.clone(), event.clone()))
     };
-    checkpoints.iter().filter_map(held).collect()
+    let of_tenants = stored.tenants().filter_map(|checkpoint| held(&checkpoint));
+    let mut holds: Vec<_> = stored.tables.values().filter_map(held).chain(of_tenants).collect();
+    // Databases can be held at different changes of one table, and the earliest is settled first.
+    holds.sort_by_key(|(_, event)| Reverse(event.epoch));
+    holds.into_iter().collect()
 }
 
 pub(super) fn report_hold(event: &ControlEvent) -> String {
@@ -136,8 +145,8 @@ impl PendingChanges {
             stored::commands(&cluster),
             checkpoints::read(&cluster, Until::LastStableOffset)
         )?;
-        let at_source = held_at_source(pipeline, &checkpoints.tables, &log, &commands);
-        let mut pending = PendingChanges { at_source, at_sink: BTreeMap::new(), pool: None, cluster, log };
+        let at_source = held_at_source(pipeline, &checkpoints, &log, &commands);
+        let mut pending = PendingChanges { at_source, at_sink: BTreeMap::new(), pool: None, cluster, log, checkpoints };
         let Some(sink) = &pipeline.sink else { return Ok(pending) };
 
         // A decision applies to every sink of this name. So refuse a file that names another target than that sink's.
@@ -160,8 +169,10 @@ pub async fn list(pipeline: &Pipeline) -> Result<String> {
     let at_source = pending.at_source.values().map(|event| report_hold(event));
     let reports: Vec<String> =
         at_source.chain(pending.at_sink.values().flatten().map(|change| change.report.clone())).collect();
+    let rollouts = rollout::describe(&pending.cluster, &pending.checkpoints).await;
     pending.close().await;
-    Ok(if reports.is_empty() { "No schema change is waiting.".to_owned() } else { reports.join("\n\n") })
+    let waiting = if reports.is_empty() { vec!["No schema change is waiting.".to_owned()] } else { reports };
+    Ok([waiting, rollouts?].concat().join("\n\n"))
 }
 
 /// Applies or skips the table's first pending change. Returns the text to print.

@@ -6,6 +6,7 @@
 mod acls;
 pub mod binding;
 pub mod check;
+mod databases;
 pub mod ddl;
 pub mod destroy;
 mod http;
@@ -14,6 +15,7 @@ mod progress;
 pub mod query;
 pub mod rebind;
 pub mod replay;
+mod rollout;
 pub mod selftest;
 pub mod serve;
 pub mod snapshot;

@@ -3,13 +3,19 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::databases::{self, Found};
 use super::{binding::judge_target, stored};
+use crate::kafka::checkpoints::Checkpoints;
+use crate::model::Databases;
+use crate::source::{Servers, binding::require_same_kind};
 use crate::{
     config::Pipeline,
     kafka::{Cluster, checkpoints, journal, reader::Until},
     model::{
         Error, Result,
-        binding::{Binding, SOURCE, Verdict},
+        binding::{Binding, Verdict},
         checkpoint::{Checkpoint, Presence},
         command::{Commands, Request},
     },
@@ -19,11 +25,19 @@ use crate::{
 };
 
 /// Returns the text to print. No binding is recorded until every server in the file has answered.
-pub async fn rebind(pipeline: &Pipeline) -> Result<String> {
+pub async fn rebind(pipeline: &Pipeline, chosen: &Databases) -> Result<String> {
+    databases::require_many(chosen, pipeline.has_many_databases())?;
     let cluster = Cluster::new(pipeline)?;
     let (commands, mut sides) = (stored::commands(&cluster).await?, Vec::new());
     if pipeline.source.is_some() {
-        sides.push(plan_source(pipeline, &cluster, &commands).await?);
+        let stored = checkpoints::read(&cluster, Until::LastStableOffset).await?;
+        require_same_kind(pipeline, &stored.tables)?;
+        match pipeline.has_many_databases() {
+            true => sides.extend(plan_databases(pipeline, chosen, &commands, &stored).await?),
+            false => {
+                sides.push(plan_source(pipeline, &SourceDatabase::connect(pipeline).await?, &commands, stored).await?)
+            }
+        }
     }
     if pipeline.sink.is_some() {
         sides.push(plan_sink(pipeline, &cluster, &commands).await?);
@@ -44,14 +58,13 @@ pub async fn rebind(pipeline: &Pipeline) -> Result<String> {
 /// Returns the new binding, if one is needed, and a description of its consequences.
 async fn plan_source(
     pipeline: &Pipeline,
-    cluster: &Arc<Cluster>,
+    found: &SourceDatabase,
     commands: &Commands,
+    stored: Checkpoints,
 ) -> Result<(Option<Binding>, String)> {
-    let (stored, found) =
-        tokio::try_join!(checkpoints::read(cluster, Until::LastStableOffset), SourceDatabase::connect(pipeline))?;
     let (mut checkpoints, place) = (stored.tables, &found.identity);
     let Verdict::Foreign { rebound, .. } =
-        found.check_binding(&pipeline.name, commands.binding(SOURCE).cloned(), &checkpoints).await?
+        found.check_binding(&pipeline.name, commands.binding(&found.service).cloned(), &checkpoints).await?
     else {
         return Ok((None, format!("The source may read {place} as it is, with no rebind.")));
     };
@@ -65,6 +78,37 @@ async fn plan_source(
     let mut text = format!("The source now reads {place}, into the same topics and targets.");
     text.extend(outcomes.iter().map(|(outcome, tables)| format!("\n  {outcome}: {}", tables.join(", "))));
     Ok((Some(rebound), text))
+}
+
+/// The same for each of the `databases` that needs a new binding.
+async fn plan_databases(
+    pipeline: &Pipeline,
+    chosen: &Databases,
+    commands: &Commands,
+    stored: &Checkpoints,
+) -> Result<Vec<(Option<Binding>, String)>> {
+    let (mut found, failures) = databases::find(pipeline, chosen, &stored.databases()).await?;
+    Error::combine(failures)?;
+    found.retain(|it| it.listed.obstacle.is_none());
+    let plan = async |it: &Found| {
+        plan_source(pipeline, &it.connect().await?, commands, stored.of_tenant(&it.listed.label)).await
+    };
+    let mut plans: Vec<_> = stream::iter(&found).map(plan).buffered(databases::AT_ONCE).try_collect().await?;
+    plans.retain(|(rebound, _)| rebound.is_some());
+    if !plans.is_empty() {
+        return Ok(plans);
+    }
+    let is_refused = Servers::connect(pipeline).await?.require_own(pipeline, commands, stored).await.is_err();
+    let Some(first) = found.first().filter(|_| is_refused) else {
+        return Ok(vec![(None, "The source may read its databases as they are, with no rebind.".to_owned())]);
+    };
+    // None of these databases has been read. A binding for one of them makes the servers the pipeline's own.
+    let binding = first.connect().await?.check_binding(&pipeline.name, None, &BTreeMap::new()).await?.require()?;
+    let text = format!(
+        "The source now reads the databases at {}, into the same topics and targets.",
+        first.instance.address()
+    );
+    Ok(vec![(Some(binding), text)])
 }
 
 /// The heading under which a table is listed, given its checkpoint after the rebind. `None` leaves it out.

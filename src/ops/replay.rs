@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::databases;
 use super::{progress, table_argument};
+use crate::kafka::{checkpoints, reader::Until};
+use crate::model::Databases;
 pub use crate::sink::replay::{NewTarget, Origin};
 use crate::{
     config::Pipeline,
@@ -19,17 +22,21 @@ use crate::{
 pub async fn replay(
     pipeline: Arc<Pipeline>,
     pattern: &Pattern,
-    origin: Origin,
+    (origin, chosen): (Origin, Databases),
     into: Option<NewTarget>,
     shutdown: CancellationToken,
 ) -> Result<String> {
     let run = Run { once: true, shutdown, status_store: Arc::new(StatusStore::new("replay".to_owned())) };
     let _progress = progress::show(run.status_store.clone(), "replay");
     let cluster = Cluster::new(&pipeline)?;
+    if !chosen.is_all() {
+        databases::select_published(&chosen, &checkpoints::read(&cluster, Until::LastStableOffset).await?)?;
+    }
     let replay = Replay::open(pipeline, cluster, run).await?;
     let known = replay.tables()?;
     let table = table_argument::resolve(pattern, &known)?;
-    let Replayed { target, from, until, repaired, new_events, in_snapshot } = replay.run(table, origin, into).await?;
+    let Replayed { target, from, until, repaired, new_events, in_snapshot } =
+        replay.run(table, (origin, chosen), into).await?;
     let done = match repaired {
         Some(Repaired { events, rows }) => {
             format!("{events} events again, {rows} rows repaired, {new_events} new events")

@@ -2,15 +2,29 @@
 
 use std::sync::Arc;
 
+use super::databases;
 use super::table_argument;
+use crate::model::{Databases, Error, StreamName, command::Command};
 use crate::{
     kafka::{Cluster, checkpoints, journal, reader::Until},
     model::{Pattern, Result, command::Request},
 };
 
-pub async fn request(cluster: &Arc<Cluster>, pattern: &Pattern) -> Result<String> {
-    let known = checkpoints::read(cluster, Until::LastStableOffset).await?.tables;
-    let table = table_argument::resolve(pattern, known.keys())?;
-    journal::send_command(cluster, table, Request::Snapshot).await?;
-    Ok(format!("The source will reload {table} now if it is running, or else when it starts."))
+pub async fn request(cluster: &Arc<Cluster>, pattern: &Pattern, chosen: Databases) -> Result<String> {
+    let stored = checkpoints::read(cluster, Until::LastStableOffset).await?;
+    let table = table_argument::resolve(pattern, stored.tables.keys())?;
+    let mut names = databases::select_published(&chosen, &stored)?;
+    let has_table =
+        |name: &String| stored.tenant_records.contains_key(&StreamName { table, database: Some(name) }.key());
+    names.retain(has_table);
+    let place = match () {
+        () if !stored.are_shared() => String::new(),
+        () if chosen.is_all() => " in every database".to_owned(),
+        () if names.is_empty() => {
+            return Err(Error::process(format!("the source has published no {table} of {chosen}")));
+        }
+        () => format!(" in {}", databases::some_of(&names)),
+    };
+    journal::send_narrowed(cluster, &Command::new(table.clone(), chosen, Request::Snapshot)).await?;
+    Ok(format!("The source will reload {table}{place} now if it is running, or else when it starts."))
 }

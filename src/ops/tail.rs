@@ -9,7 +9,10 @@ use rdkafka::{Message, Offset, message::BorrowedMessage};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use super::databases;
 use super::table_argument;
+use crate::kafka::checkpoints::Checkpoints;
+use crate::model::Databases;
 use crate::{
     config::Pipeline,
     format::{
@@ -32,6 +35,7 @@ use crate::{
 
 struct Printer<W: Write> {
     table: TableName,
+    databases: Databases,
     control: Journal<ControlLog>,
     decoder: TableDecoder,
     lines: Lines,
@@ -42,14 +46,16 @@ struct Printer<W: Write> {
 
 pub async fn tail(
     pipeline: &Pipeline,
-    pattern: &Pattern,
+    (pattern, chosen): (&Pattern, Databases),
     from: Offset,
     once: bool,
     shutdown: CancellationToken,
     out: impl Write + Send + 'static,
 ) -> Result<()> {
     let cluster: Arc<Cluster> = Cluster::new(pipeline)?;
-    let known = checkpoints::read(&cluster, Until::LastStableOffset).await?.tables;
+    let stored = checkpoints::read(&cluster, Until::LastStableOffset).await?;
+    databases::select_published(&chosen, &stored)?;
+    let Checkpoints { tables: known, .. } = { stored };
     let table = table_argument::resolve(pattern, known.keys())?;
     let topic = &known[table].topic;
     let reader = Reader::open(&cluster, topic, from, Until::LastStableOffset)
@@ -57,6 +63,7 @@ pub async fn tail(
         .ok_or_else(|| Error::process(format!("the topic {topic} has been deleted")))?;
     let mut printer = Printer {
         table: table.clone(),
+        databases: chosen,
         control: journal::control(&cluster, &Arc::new(Registry::new(&pipeline.registry)?), Until::LastStableOffset)
             .await?,
         decoder: TableDecoder::new(table, []),
@@ -102,6 +109,9 @@ impl<W: Write> Printer<W> {
             decoded => decoded,
         };
         let (_, layout, event) = decoded.map_err(Error::table).map_err(place)?;
+        if !self.databases.contains(event.database) {
+            return Ok(());
+        }
         let written = self.lines.write(layout, &event, (partition, offset), &mut self.out);
         self.write(|_| written)
     }
@@ -114,9 +124,10 @@ struct Lines {
     rest: ObjectWriter,
 }
 
-/// What the events of one epoch of a stream have in common.
+/// What one database's events in one epoch of a stream have in common.
 struct EpochText {
     id: (i64, i32),
+    database: String,
     row: ObjectWriter,
     /// The start of `source`, up to its first member that varies.
     source: Vec<u8>,
@@ -133,7 +144,7 @@ impl EpochText {
         written.expect("a vector takes any bytes");
         source.push(b',');
         let row = ObjectWriter::new(layout.fields.iter().map(|field| field.name.as_str()));
-        EpochText { id: (*stream, epoch), row, source }
+        EpochText { id: (*stream, epoch), database: (*database).to_owned(), row, source }
     }
 }
 
@@ -150,7 +161,7 @@ impl Lines {
         use Value::{Bool, Int, Null, Text};
         let Event { stream, op, .. } = *event;
         let EventMetadata { epoch, seq, committed_ms, commit_lsn, change_version, published_ms } = event.metadata;
-        self.epoch.take_if(|known| known.id != (stream, epoch));
+        self.epoch.take_if(|known| known.id != (stream, epoch) || known.database != event.database);
         let EpochText { row, source, .. } = self.epoch.get_or_insert_with(|| EpochText::new(layout, event));
         for (prefix, image) in [(r#"{"before":"#, &event.before), (r#","after":"#, &event.after)] {
             out.write_all(prefix.as_bytes())?;

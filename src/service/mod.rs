@@ -11,6 +11,7 @@ pub mod status;
 mod tasks;
 pub mod tls;
 pub mod token;
+mod turns;
 
 pub use backoff::Backoff;
 pub use coalescer::Coalescer;
@@ -20,3 +21,4 @@ pub use process::now_ms;
 pub use run::Run;
 pub use status::{State, StatusStore};
 pub use tasks::{blocking, joined};
+pub use turns::Turns;

@@ -47,6 +47,13 @@ pub async fn adopt(
         (state.created, state.first_load) = (true, None);
         return lease.insert_state(stored).await;
     }
+    if has_rows && state.tenants.is_some() {
+        return Err(Error::table(format!(
+            "its target {target} has rows, and this sink did not load them. With `databases`, only an empty table can \
+             be adopted, since no one snapshot shows which of those rows are stale. Empty, rename or drop that table, \
+             or set another `target`"
+        )));
+    }
     if has_rows && !options.adopt.unwrap_or(keeps_rows) || options.adopt == Some(false) {
         return Err(Error::table(format!(
             "its target {target} exists, and this sink did not make it. To load into it, set adopt = true for the \

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::Groups;
+use crate::config::TargetTemplate;
 use crate::{
     config::{self, Pipeline, TableOptions},
     kafka::journal::ControlLog,
@@ -125,6 +126,9 @@ impl<'a> Assignments<'a> {
             let placement = self.states.values().find_map(|stored| self.existing(table, stored));
             return Ok(placement.expect("a table is known from the log or from its state"));
         };
+        if latest.shape.is_shared() && options.target.as_ref().unwrap_or(&self.sink.target).names_database() {
+            return Err(Error::table(TargetTemplate::SHARED));
+        }
         self.place_from(&latest.database, table, options)
     }
 

@@ -10,7 +10,13 @@
 //!   a snapshot is ordered against the data of all partitions, however the consumer interleaves them.
 //! - **No event passes the limit.** The first event of a later commit is held back in the same way. A batch keeps only
 //!   the last event of each key, so an event that had joined it could not be taken out again.
+//!
+//! In a table that many databases share, each has a limit of its own, and the events beyond it are
+//! [set aside](super::set_aside). Those are the exception to the first two invariants, and are drained with the offsets.
 
+mod shared;
+
+use std::collections::BTreeMap;
 use std::{
     sync::{Arc, Mutex, MutexGuard},
     time::Instant,
@@ -19,6 +25,8 @@ use std::{
 use rdkafka::{Message, message::OwnedMessage};
 use tokio::sync::Notify;
 
+use self::shared::Shared;
+use super::set_aside::Ranges;
 use super::{
     cut::Limit,
     dead_letters::DeadLetter,
@@ -33,6 +41,7 @@ use crate::{
     },
     targets::{batch::Batch, state::TableState},
 };
+use crate::{model::control::ControlEvent, targets::state::SetAside};
 
 /// Roughly what a dead letter takes up besides its value.
 const DEAD_LETTER_OVERHEAD: usize = 256;
@@ -79,6 +88,7 @@ pub struct Buffer {
     fault: Option<Error>,
     /// Set when the batch should leave memory without waiting for the flush. A drain clears it.
     pub is_full: bool,
+    shared: Option<Shared>,
 }
 
 /// The contents of a buffer, removed for loading.
@@ -88,6 +98,7 @@ pub struct Drained {
     pub offsets: Vec<i64>,
     /// The digest of each partition's events so far, to store with the offsets.
     pub digests: Vec<PartitionDigest>,
+    pub set_aside: BTreeMap<String, Vec<SetAside>>,
     pub dead_letters: Vec<DeadLetter>,
     /// Keeps the batch counted against the memory budget while it is being loaded.
     pub memory: Reservation,
@@ -99,6 +110,8 @@ pub enum Offered {
     Taken,
     /// The partition must be paused, and deliver this record again when it is resumed.
     Refused,
+    /// The buffer has dealt with the record, and needs no other below this offset.
+    SkipTo(i64),
 }
 
 /// Why a record cannot join the batch.
@@ -132,7 +145,24 @@ impl Buffer {
             allowance: allowance.saturating_sub(state.dead_letters + state.conflicts),
             fault: None,
             is_full: false,
+            shared: None,
         })
+    }
+
+    /// Makes this the buffer of a shared table, if `state` is of one. `events` are the table's control events.
+    pub fn share(&mut self, state: &TableState, events: &[Arc<ControlEvent>], is_compacted: bool) {
+        let ranges = state.tenants.as_ref().map(|tenants| Ranges::new(tenants, &self.memory, is_compacted));
+        self.shared = ranges.map(|ranges| Shared::new(ranges, state, events));
+    }
+
+    /// Whether a drain would give anything that a state at these offsets lacks.
+    pub fn has_moved_from(&self, offsets: &[i64]) -> bool {
+        self.offsets != offsets || self.shared.as_ref().is_some_and(|shared| shared.ranges.has_changed)
+    }
+
+    /// Whether events that have been set aside may be within their limits, and have yet to be read again.
+    pub fn has_late_events(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.ranges.has_work())
     }
 
     pub fn offsets(&self) -> &[i64] {
@@ -156,6 +186,7 @@ impl Buffer {
     /// Whether a higher limit would let in more events.
     pub fn waits_for_limit(&self) -> bool {
         self.held.iter().any(|held| matches!(held.obstacle, Some(Obstacle::Commit(_))))
+            || self.shared.as_ref().is_some_and(|shared| !shared.ranges.is_empty())
     }
 
     /// Whether every event below `ends` that lies within the limit has been taken. A partition that the buffer lacks
@@ -165,11 +196,8 @@ impl Buffer {
             Some(Obstacle::Commit(commit) | Obstacle::Fault(Some(commit))) => !self.limit.admits(self.epoch, commit),
             _ => false,
         };
-        self.offsets
-            .iter()
-            .zip(ends)
-            .zip(&self.held)
-            .all(|((offset, end), held)| offset >= end || is_beyond_limit(held))
+        let mut partitions = self.offsets.iter().zip(ends).zip(&self.held);
+        partitions.all(|((offset, end), held)| offset >= end || is_beyond_limit(held)) && !self.has_late_events()
     }
 
     /// The bytes taken since the last drain.
@@ -186,6 +214,12 @@ impl Buffer {
     pub fn offer<M: Message>(&mut self, message: &M, detach: impl FnOnce(&M) -> OwnedMessage) -> Offered {
         let partition = message.partition() as usize;
         self.held[partition].awaits_refetch = false;
+        if self.shared.is_some() && message.offset() < self.offsets[partition] {
+            return self.offer_again(message);
+        }
+        if std::mem::take(&mut self.held[partition].is_rewound) {
+            self.pass_ranges(partition, message.offset());
+        }
         if self.get_past(message) || self.held[partition].keep(message, detach) {
             Offered::Taken
         } else {
@@ -210,7 +244,7 @@ impl Buffer {
         }
         let place = || format!("{} partition {partition} offset {offset}", message.topic());
         let (record, before) = (message.payload().unwrap_or_default(), self.batch.size);
-        let obstacle = match self.add_to_batch(record) {
+        let obstacle = match self.add_to_batch(record, (partition, offset)) {
             Ok(()) => {
                 self.reserved.grow(self.batch.size - before);
                 self.verifier.add(partition, offset, record);
@@ -256,9 +290,17 @@ impl Buffer {
         Obstacle::Fault(trailer.and_then(|trailer| Lsn::from_notation(trailer.metadata.commit_lsn?)))
     }
 
-    fn add_to_batch(&mut self, record: &[u8]) -> Result<(), Rejection> {
+    fn add_to_batch(&mut self, record: &[u8], (partition, offset): (usize, i64)) -> Result<(), Rejection> {
         let decode_error = match self.decoder.read(record) {
             Ok((schema_id, layout, event)) if (event.stream, event.metadata.epoch) == (self.stream, self.epoch) => {
+                if let Some(Shared { ranges, .. }) = &mut self.shared {
+                    let takes = ranges.offer_new(event.database, partition, (offset, shared::mark(&event), record));
+                    return if takes {
+                        self.batch.push(schema_id, layout, &event).map_err(Rejection::Unloadable)
+                    } else {
+                        Ok(())
+                    };
+                }
                 let commit = event.metadata.commit_lsn.filter(|_| self.limit.applies_in(self.epoch));
                 let commit = commit.and_then(Lsn::from_notation);
                 if let Some(commit) = commit.filter(|commit| !self.limit.admits(self.epoch, *commit)) {
@@ -306,6 +348,7 @@ impl Buffer {
             batch: self.batch.take(),
             offsets: self.offsets.clone(),
             digests: self.verifier.partitions.clone(),
+            set_aside: self.ranges().map(Ranges::drain).unwrap_or_default(),
             dead_letters: std::mem::take(&mut self.dead_letters),
             memory: self.reserved.take(),
         }
@@ -322,7 +365,9 @@ impl Buffer {
     pub fn begin_epoch(&mut self, state: &TableState, new_batch: bool) -> Result<()> {
         if new_batch {
             (self.decoder, self.batch) = (Decoder::new(&state.table, &state.shape), Batch::new(state)?);
+            self.shared.iter_mut().for_each(|shared| shared.follow_shape(state));
         }
+        self.ranges().zip(state.tenants.as_ref()).into_iter().for_each(|(ranges, it)| ranges.follow_pending(it));
         // A snapshot may follow a restore of the source, after which LSNs start lower.
         self.highest_commit.take_if(|_| state.snapshot_from.is_some());
         (self.epoch, self.held_since, self.limit) = (state.epoch, None, Limit::NOTHING);

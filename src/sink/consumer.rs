@@ -81,7 +81,7 @@ impl Consumer {
     }
 
     /// Starts fetching a table's topic into `buffer`. Call it again whenever the buffer has new partitions, or
-    /// partitions to resume.
+    /// partitions to resume or to rewind.
     pub fn assign(&self, buffer: &Arc<SharedBuffer>) {
         self.request(Request::Assign(buffer.clone()));
     }
@@ -207,7 +207,12 @@ impl Fetcher {
         let Some(table) = self.tables.get_mut(message.topic()) else { return Ok(()) };
         let mut buffer = table.buffer.lock();
         table.needs_wake = true;
-        if buffer.offer(message, BorrowedMessage::detach) == Offered::Refused {
+        let offered = buffer.offer(message, BorrowedMessage::detach);
+        if let Offered::SkipTo(offset) = offered {
+            drop(buffer);
+            let skipped = client.seek(message.topic(), message.partition(), Offset::Offset(offset), SEEK_TIMEOUT);
+            skipped.map_err(|error| Error::retry(self.cluster.failure("skip ahead in a partition", &error)))?;
+        } else if offered == Offered::Refused {
             drop(buffer);
             // Both calls discard what has been fetched ahead, so no later record of the partition can still arrive.
             let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
@@ -230,7 +235,12 @@ impl Fetcher {
         });
         let mut buffer = shared.lock();
         let resumed = buffer.take_partitions_to_resume().into_iter().map(|partition| (partition as i32, 0));
-        let added = at_offsets(&shared.topic, (0..).zip(buffer.offsets().iter().copied()).skip(table.partitions));
+        let (mut starts, mut rewinds) = (buffer.offsets().to_vec(), buffer.rewinds());
+        for (partition, offset) in rewinds.extract_if(.., |(partition, _)| *partition >= table.partitions) {
+            starts[partition] = offset;
+            buffer.note_rewind(partition, offset);
+        }
+        let added = at_offsets(&shared.topic, (0..).zip(starts).skip(table.partitions));
         (table.partitions, table.needs_wake) = (buffer.offsets().len(), true);
         drop(buffer);
         client.resume(&at_offsets(&shared.topic, resumed)).map_err(|error| self.failed(&error))?;
@@ -240,10 +250,25 @@ impl Fetcher {
         if self.unassigned.remove(&shared.topic) {
             // librdkafka forgets its position in a partition that is unassigned, but does not promise when. An old
             // position would make `pass_markers` skip events.
-            let positions = client.position().map_err(|error| self.failed(&error))?;
-            if positions.elements_for_topic(&shared.topic).iter().any(|it| matches!(it.offset(), Offset::Offset(_))) {
+            let mut partitions = TopicPartitionList::new();
+            added.elements().iter().for_each(|it| _ = partitions.add_partition(it.topic(), it.partition()));
+            positions(client, &mut partitions).map_err(|error| self.failed(&error))?;
+            if partitions.elements().iter().any(|it| matches!(it.offset(), Offset::Offset(_))) {
                 return Err(Error::retry(format!("the consumer cannot start again in {}", shared.topic)));
             }
+        }
+        if rewinds.is_empty() { Ok(()) } else { self.rewind(client, &shared) }
+    }
+
+    /// Goes back for the events that a shared table has set aside and may take now. The buffer stays locked, so that
+    /// what it needs does not change meanwhile.
+    fn rewind(&self, client: &BaseConsumer<Logger>, shared: &SharedBuffer) -> Result<()> {
+        let mut buffer = shared.lock();
+        for (partition, offset) in buffer.rewinds() {
+            client.resume(&at_offsets(&shared.topic, [(partition as i32, 0)])).map_err(|error| self.failed(&error))?;
+            let sought = client.seek(&shared.topic, partition as i32, Offset::Offset(offset), SEEK_TIMEOUT);
+            sought.map_err(|error| Error::retry(self.cluster.failure("go back in a partition", &error)))?;
+            buffer.note_rewind(partition, offset);
         }
         Ok(())
     }

@@ -74,7 +74,7 @@ pub fn later_reload<'a>(state: &TableState, events: &'a [Arc<ControlEvent>]) -> 
         }
     };
     let clears = |event: &&Arc<ControlEvent>| {
-        event.kind == ControlKind::SnapshotStart
+        event.begins_snapshot()
             && is_later(event)
             && (matches!(state.write, Write::Merge | Write::Replace) || event.reason == Some(Reason::Requested))
     };

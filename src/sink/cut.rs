@@ -9,11 +9,12 @@
 
 use std::sync::Arc;
 
+use crate::model::{StreamName, checkpoint::Checkpoint};
 use crate::{
     config,
     kafka::journal::Published,
     model::{
-        Lsn, TableName,
+        Lsn,
         checkpoint::Presence,
         command::Commands,
         control::{ControlEvent, ControlKind},
@@ -36,6 +37,7 @@ pub struct Limit {
 
 impl Limit {
     pub const NOTHING: Limit = Limit { lsn: Some(Lsn::ZERO), whole_before: 0 };
+    pub const EVERYTHING: Limit = Limit { lsn: None, whole_before: 0 };
 
     /// The limit at the commit `lsn`, for a table that has the control events `upcoming` ahead of it.
     pub fn at(lsn: Option<Lsn>, upcoming: &[Arc<ControlEvent>]) -> Limit {
@@ -83,7 +85,13 @@ pub struct Acknowledged {
 
 impl Acknowledged {
     /// Whether `table`, loaded up to `cut`, has everything that was committed before the command at `offset`.
-    pub fn satisfies(self, commands: &Commands, table: &TableName, offset: i64, cut: Cut) -> bool {
+    pub fn satisfies<'a>(
+        self,
+        commands: &'a Commands,
+        table: impl Into<StreamName<'a>>,
+        offset: i64,
+        cut: Cut,
+    ) -> bool {
         offset < self.next_command
             && cut.lsn.is_none_or(|lsn| self.needed <= Some(lsn))
             && commands.has_acknowledged(table, self.next_command, self.request_ms)
@@ -93,9 +101,11 @@ impl Acknowledged {
 impl SourcePosition {
     /// The default, which limits nothing, if the source has no checkpoint for the stream of `state`.
     pub fn of(published: &Published, state: &TableState) -> SourcePosition {
-        let Some(checkpoint) = published.tables.get(&state.table).filter(|it| it.stream == state.stream) else {
-            return SourcePosition::default();
-        };
+        let checkpoint = published.tables.get(&state.table).filter(|it| it.stream == state.stream);
+        checkpoint.map(|checkpoint| SourcePosition::at(published, checkpoint)).unwrap_or_default()
+    }
+
+    pub fn at(published: &Published, checkpoint: &Checkpoint) -> SourcePosition {
         let consistent_from = checkpoint.consistent_from();
         let is_complete = checkpoint.snapshot.is_none() && (consistent_from.is_some() || !checkpoint.mode.is_cdc());
         let needed = consistent_from.max(checkpoint.caught_up_at).filter(|_| checkpoint.mode.is_cdc());
@@ -128,9 +138,13 @@ pub fn at(lsn: Option<Lsn>) -> Cut {
 
 /// The cut of a table outside any group.
 pub fn of_table(common: Cut, state: &TableState, source: &SourcePosition) -> Cut {
-    match state.mode {
-        // A snapshot's rows are of different moments anyway.
-        _ if state.snapshot_from.is_some() => Cut::default(),
+    // A snapshot's rows are of different moments anyway.
+    if state.snapshot_from.is_some() { Cut::default() } else { in_mode(common, state.mode, source) }
+}
+
+/// The cut of a table in this mode, whether or not it is in a snapshot.
+pub fn in_mode(common: Cut, mode: Mode, source: &SourcePosition) -> Cut {
+    match mode {
         Mode::Cdc if source.cut.lsn.is_some() => earlier(common, source.cut),
         // Net changes are whole only at the end of the source's own window.
         Mode::NetChanges => source.cut,
@@ -157,15 +171,22 @@ pub fn upcoming(events: &[Arc<ControlEvent>], (stream, epoch): (i64, i32)) -> &[
     &events[events.len() - count..]
 }
 
-/// The commit before the first of the `upcoming` schema changes at which the DDL rules will stop the sink.
-pub fn before_stop(sink: &config::Sink, commands: &Commands, upcoming: &[Arc<ControlEvent>]) -> Option<Lsn> {
+/// The commit before the first of the `upcoming` schema changes at which the DDL rules will stop the sink. In a shared
+/// table, it comes with the database whose commit it is.
+pub fn before_stop(
+    sink: &config::Sink,
+    commands: &Commands,
+    upcoming: &[Arc<ControlEvent>],
+) -> Option<(Lsn, Option<String>)> {
     let stops = |event: &&Arc<ControlEvent>| {
         event.ddl.as_ref().is_some_and(|ddl| {
             rules::decide_all(&sink.ddl, &event.table, &ddl.changes).outcome == Some(Outcome::Stop)
+                && !event.is_initial()
                 && commands.decision(&sink.name, event).is_none()
         })
     };
-    upcoming.iter().find(stops)?.last_commit_before()
+    let event = upcoming.iter().find(stops)?;
+    Some((event.last_commit_before()?, event.shared.as_ref().map(|_| event.database.clone())))
 }
 
 #[cfg(test)]

@@ -59,6 +59,7 @@ pub fn shape(columns: &[(i32, &str)]) -> Arc<Shape> {
 pub fn control(kind: ControlKind, epoch: i32, ends: &[i64]) -> ControlEvent {
     let seq = i64::from(epoch) * 100;
     ControlEvent {
+        shared: None,
         format: FORMAT,
         kind,
         database: "shop".to_owned(),

@@ -34,19 +34,24 @@ const WAIT_FOR_SOURCES: Duration = Duration::from_secs(5);
 const WAIT_FOR_CONTROL: Duration = Duration::from_secs(1);
 
 /// One flush of all tables.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct ScheduledFlush {
     /// Counts from 1.
     pub number: u64,
     pub cut: Cut,
+    pub tenants: TenantCuts,
     /// Tables end after this flush.
     pub is_last: bool,
 }
 
-#[derive(Clone, Copy)]
+/// With many databases, the common cut of each. It is replaced whenever the source has published more.
+pub type TenantCuts = Arc<BTreeMap<String, Cut>>;
+
+#[derive(Clone)]
 pub struct Schedule {
     /// How far a table may read once it has done `latest`.
     pub cut: Cut,
+    pub tenants: TenantCuts,
     pub latest: ScheduledFlush,
 }
 
@@ -73,7 +78,8 @@ struct Tables {
 
 impl Default for Flushes {
     fn default() -> Flushes {
-        let schedule = Schedule { cut: cut::at(Some(Lsn::ZERO)), latest: ScheduledFlush::default() };
+        let schedule =
+            Schedule { cut: cut::at(Some(Lsn::ZERO)), tenants: Arc::default(), latest: ScheduledFlush::default() };
         let (schedule, starts) = (watch::Sender::new(schedule), watch::Sender::new(()));
         Flushes { schedule, starts, tables: Mutex::default(), tables_changed: Notify::new() }
     }
@@ -141,11 +147,12 @@ impl Scheduler {
         let (started, interval) = (Instant::now(), self.config.flush_interval);
         let next_flush = || started + interval * (started.elapsed().div_duration_f64(interval) as u32 + 1);
         let (mut flush_at, mut confirmed_at, mut ending_since) = (next_flush(), started, None);
-        let (mut schedule, mut events_elsewhere) = (*self.flushes.schedule.borrow(), None);
+        let (mut schedule, mut events_elsewhere) = (self.flushes.schedule.borrow().clone(), None);
         loop {
             let begun = Instant::now();
             // A journal's failure ends the attempt by another way. Until then the cut stays where it is.
-            let observed = self.observe().await.ok().flatten();
+            let (observed, tenants) = self.observe().await.ok().flatten().unzip();
+            schedule.tenants = tenants.unwrap_or(schedule.tenants);
             if let Some(Observed { published, before_stop }) = observed {
                 let next = cut::earlier(published, cut::at(before_stop));
                 if next.lsn.is_none() || next.lsn >= schedule.cut.lsn || begun - confirmed_at > FOLLOW_BACK_AFTER {
@@ -162,13 +169,18 @@ impl Scheduler {
                     self.may_end(observed, has_stop, has_waited)
                 };
             if is_last || begun >= flush_at.min(requested_at.unwrap_or(flush_at)) {
-                schedule.latest = ScheduledFlush { number: schedule.latest.number + 1, cut: schedule.cut, is_last };
+                schedule.latest = ScheduledFlush {
+                    number: schedule.latest.number + 1,
+                    cut: schedule.cut,
+                    tenants: schedule.tenants.clone(),
+                    is_last,
+                };
                 (flush_at, self.flushes.tables().requested_at) = (next_flush(), None);
                 self.note_activity_elsewhere(&mut events_elsewhere);
-                self.flushes.schedule.send_replace(schedule);
+                self.flushes.schedule.send_replace(schedule.clone());
                 self.flushes.starts.send_replace(());
             } else {
-                self.flushes.schedule.send_replace(schedule);
+                self.flushes.schedule.send_replace(schedule.clone());
             }
             if is_last {
                 return;
@@ -203,27 +215,36 @@ impl Scheduler {
 
     /// `None` if the control topic could not be read as far as the checkpoints. The cut must not move then, since it
     /// might pass a schema change that the sink has yet to hear of.
-    async fn observe(&self) -> Result<Option<Observed>> {
-        let (published, is_control_behind) = self.checkpoints.with(|published| {
+    async fn observe(&self) -> Result<Option<(Observed, TenantCuts)>> {
+        let (published, mut tenants, is_control_behind) = self.checkpoints.with(|published| {
             let is_behind = self.control.with(|log| {
                 published.tables.iter().any(|(table, checkpoint)| {
                     let latest = log.get(table).and_then(|events| events.last());
                     latest.is_some_and(|it| it.stream == checkpoint.stream && it.epoch < checkpoint.epoch)
                 })
             });
-            (published.common_cut().unwrap_or_default(), is_behind)
+            let common = |published: &Published| published.common_cut().unwrap_or_default();
+            let tenants: BTreeMap<_, _> =
+                published.tenants.iter().map(|(name, it)| (name.clone(), common(it))).collect();
+            (common(published), tenants, is_behind)
         })?;
         if is_control_behind? && timeout(WAIT_FOR_CONTROL, self.control.catch_up()).await.is_err() {
             return Ok(None);
         }
-        let before_stop = self.control.with(|log| {
+        let stops: Vec<_> = self.control.with(|log| {
             self.commands.with(|commands| {
                 let tables = self.flushes.tables();
                 let ahead = tables.positions.iter().filter_map(|(table, at)| Some(cut::upcoming(log.get(table)?, *at)));
-                ahead.filter_map(|upcoming| cut::before_stop(&self.config, commands, upcoming)).min()
+                ahead.filter_map(|upcoming| cut::before_stop(&self.config, commands, upcoming)).collect()
             })
         })??;
-        Ok(Some(Observed { published, before_stop }))
+        for (lsn, database) in &stops {
+            if let Some(common) = database.as_ref().and_then(|database| tenants.get_mut(database)) {
+                *common = cut::earlier(*common, cut::at(Some(*lsn)));
+            }
+        }
+        let before_stop = stops.into_iter().map(|(lsn, _)| lsn).min();
+        Ok(Some((Observed { published, before_stop }, Arc::new(tenants))))
     }
 
     /// If the sink's other processes have new events to load, the target is awake anyway. This process then records the

@@ -32,6 +32,8 @@ pub struct Held {
     pub is_paused: bool,
     /// A record has been dropped, and has not been fetched again. The consumer's position may still lie beyond it.
     pub awaits_refetch: bool,
+    /// The consumer has gone back for events that were set aside, and has delivered no new record since.
+    pub is_rewound: bool,
     /// The consumer's latest position. Every record below it has been taken or kept.
     pub position: i64,
 }
@@ -39,7 +41,15 @@ pub struct Held {
 impl Held {
     pub fn new(memory: &Memory) -> Held {
         let memory = memory.reserve_for_held();
-        Held { obstacle: None, records: VecDeque::new(), memory, is_paused: false, awaits_refetch: false, position: 0 }
+        Held {
+            obstacle: None,
+            records: VecDeque::new(),
+            memory,
+            is_paused: false,
+            awaits_refetch: false,
+            is_rewound: false,
+            position: 0,
+        }
     }
 
     /// Keeps a copy of the record, made by `detach`. Returns false if its partition must be paused and rewound to it.

@@ -7,6 +7,7 @@
 //! 2. `consumer` fetches the record on the one thread that serves all tables, and offers it to its table's buffer.
 //! 3. `buffer` decodes the record and adds it to the current batch. A record of a later epoch, or of a commit beyond
 //!    the `cut`, is held back.
+//!    If many databases share the table, one database's records are `set_aside` instead, and the others go on.
 //! 4. `table::task` spills the batch to the target if memory is short. When `flushes` says so, it waits until the
 //!    buffer has reached the cut.
 //! 5. `table::loader` commits the rows together with their offsets in one transaction of the target. Its header gives
@@ -44,6 +45,7 @@ mod progress;
 pub mod replay;
 mod replay_lease;
 pub mod schema_change;
+mod set_aside;
 mod supervisor;
 mod table;
 pub mod write_mode;

@@ -38,14 +38,22 @@ pub struct Progress {
 
 #[derive(Default)]
 struct Unwritten {
-    /// By target.
-    rows: BTreeMap<TableName, ProgressRow>,
-    /// For each table, the offset of the `wait` command that it has satisfied.
-    answers: BTreeMap<TableName, i64>,
+    rows: BTreeMap<(TableName, Option<String>), ProgressRow>,
+    /// For each table, the `wait` commands that it has satisfied.
+    answers: BTreeMap<TableName, Answers>,
     is_requested: bool,
     /// How many tables or groups are in the middle of a flush.
     flushing: usize,
     has_warned: bool,
+}
+
+/// Offsets of `wait` commands.
+#[derive(Clone, Default, PartialEq)]
+pub struct Answers {
+    /// The latest one that is for all databases.
+    pub whole: Option<i64>,
+    /// Those that name some databases.
+    pub narrow: Vec<i64>,
 }
 
 /// Marks a table or a group as flushing, until it is dropped.
@@ -70,9 +78,9 @@ impl Progress {
 
     /// Keeps a row for the next write.
     pub fn record(&self, row: ProgressRow) {
-        let rows = &mut self.unwritten().rows;
-        if !matches!(row.complete_through, CompleteThrough::Unchanged) || !rows.contains_key(&row.target) {
-            rows.insert(row.target.clone(), row);
+        let (rows, key) = (&mut self.unwritten().rows, row.key());
+        if !matches!(row.complete_through, CompleteThrough::Unchanged) || !rows.contains_key(&key) {
+            rows.insert(key, row);
         }
     }
 
@@ -81,9 +89,9 @@ impl Progress {
         self.changed.notify_one();
     }
 
-    /// Has the table's status say that it satisfies the `wait` command at `offset`, once its progress is written.
-    pub fn answer_wait(&self, table: &TableName, offset: i64) {
-        self.unwritten().answers.insert(table.clone(), offset);
+    /// Has the table's status say that it satisfies these `wait` commands, once its progress is written.
+    pub fn answer_wait(&self, table: &TableName, answers: Answers) {
+        self.unwritten().answers.insert(table.clone(), answers);
         self.request_write();
     }
 
@@ -118,9 +126,9 @@ impl Progress {
         let outcome = if rows.is_empty() { Ok(()) } else { self.pool.write_progress(&rows).await };
         if let Err(failure) = outcome {
             let unwritten = &mut *self.unwritten();
-            rows.into_iter().for_each(|row| _ = unwritten.rows.entry(row.target.clone()).or_insert(row));
+            rows.into_iter().for_each(|row| _ = unwritten.rows.entry(row.key()).or_insert(row));
             if failure.kind == Kind::Retry {
-                answers.into_iter().for_each(|(table, offset)| _ = unwritten.answers.entry(table).or_insert(offset));
+                answers.into_iter().for_each(|(table, own)| _ = unwritten.answers.entry(table).or_insert(own));
                 unwritten.is_requested = true;
                 return Err(failure);
             }
@@ -129,8 +137,9 @@ impl Progress {
                 warn!("sink: cannot write TAILRACE.PROGRESS. `tailrace check` names any missing privilege: {failure}");
             }
         }
-        for (table, offset) in answers {
-            self.status_store.update(&table, |status| status.answered_wait = Some(offset));
+        for (table, Answers { whole, narrow }) in answers {
+            self.status_store
+                .update(&table, |status| (status.answered_wait, status.answered_narrow_waits) = (whole, narrow));
         }
         Ok(())
     }

@@ -33,7 +33,11 @@ impl<'a> SchemaChange<'a> {
     /// `None` if the event changes nothing.
     pub fn new(config: &'a config::Sink, state: &'a TableState, event: &'a ControlEvent) -> Option<Self> {
         let changes = event.changes_from(&state.shape);
-        let actions = rules::decide_all(&config.ddl, &event.table, &changes);
+        let actions = if event.is_initial() {
+            Actions::default()
+        } else {
+            rules::decide_all(&config.ddl, &event.table, &changes)
+        };
         (!changes.is_empty()).then_some(Self { event, state, changes, actions, config })
     }
 
@@ -44,6 +48,7 @@ impl<'a> SchemaChange<'a> {
         };
         match commands.decision(&self.config.name, self.event) {
             Some(true) => Some(self.changes.clone()),
+            _ if self.event.is_initial() => Some(self.changes.clone()),
             // A replay does not wait at a change that another target of the same table has already gone past.
             None if self.actions.holds() => {
                 (self.event.epoch <= self.state.settled_through).then(|| self.changes.clone())
@@ -117,7 +122,7 @@ mod tests {
     fn decision(sink: &str, epoch: i32, apply: bool) -> Commands {
         let request = Request::Settle { sink: sink.to_owned(), stream: STREAM, epoch, apply };
         let mut commands = Commands::default();
-        commands.add((0, 0, Command { format: FORMAT, table: table(), request }));
+        commands.add((0, 0, Command::new(table(), Default::default(), request)));
         commands
     }
 

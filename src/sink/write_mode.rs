@@ -1,5 +1,6 @@
 //! Choosing a table's write mode, and checking that it still fits. A target keeps the mode that it was built with.
 
+use crate::model::Shape;
 use crate::{
     config::{TableOptions, Write},
     model::{Error, Result, control::ControlEvent, cursor::Mode},
@@ -10,7 +11,7 @@ use crate::{
 pub fn choose(options: &TableOptions, event: &ControlEvent) -> Write {
     options.write.unwrap_or(match (event.shape.key.is_empty(), event.mode) {
         (false, _) => Write::Merge,
-        (true, Mode::FullRefresh) => Write::Replace,
+        (true, Mode::FullRefresh) if event.shared.is_none() => Write::Replace,
         (true, mode) if reports_keyless_deletes(mode) => Write::Merge,
         (true, _) => Write::Append,
     })
@@ -21,8 +22,22 @@ fn reports_keyless_deletes(mode: Mode) -> bool {
     matches!(mode, Mode::Cdc | Mode::Watermark | Mode::FullRefresh)
 }
 
+/// Fails if the write mode cannot keep the rows of many databases apart.
+pub fn check_sharing(write: Write, shape: &Shape) -> Result<()> {
+    let why = match write {
+        _ if !shape.is_shared() => return Ok(()),
+        Write::Replace => "one database's refresh would replace the rows of all others",
+        Write::Append if shape.key.is_empty() => {
+            "without a key, the rows of one database's snapshots cannot be told apart"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::table(format!("many databases share it, and with its `write`, {why}. Leave `write` out")))
+}
+
 /// Fails if a new target's write mode needs a key that the table lacks.
 pub(super) fn check_key(state: &TableState) -> Result<()> {
+    check_sharing(state.write, &state.shape)?;
     let merges_without_key = state.counts_copies() && reports_keyless_deletes(state.mode);
     if state.write.is_keyed() && state.shape.key.is_empty() && !merges_without_key {
         return Err(Error::table("it has no key, which its `write` needs. Set `key`, or leave `write` out"));
@@ -33,6 +48,7 @@ pub(super) fn check_key(state: &TableState) -> Result<()> {
 /// Fails if the pipeline file asks for another write mode than the target was built with. Given the next control
 /// event, it also fails if the target's write mode cannot load the epoch which that event begins.
 pub(super) fn check(state: &TableState, options: &TableOptions, event: Option<&ControlEvent>) -> Result<()> {
+    event.map_or(Ok(()), |event| check_sharing(state.write, &event.shape))?;
     let hides_deletes = event.is_some_and(|event| event.shape.key.is_empty() && !reports_keyless_deletes(event.mode));
     let is_refresh = event.map(|event| event.mode == Mode::FullRefresh);
     let mismatch = match (state.write, is_refresh, options.write) {

@@ -8,6 +8,12 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 
 use super::selection::Listing;
+use crate::model::command::Commands;
+use crate::{
+    config,
+    model::binding::tenant_service,
+    sqlserver::instance::{Instance, Listed},
+};
 use crate::{
     config::Pipeline,
     model::{
@@ -32,6 +38,8 @@ pub struct SourceDatabase {
     pub database: Database,
     pub listing: Listing,
     pub identity: DatabaseIdentity,
+    /// The name under which it is bound.
+    pub service: String,
 }
 
 /// Whether a database continues the history that a table's position belongs to.
@@ -56,14 +64,23 @@ pub fn replica(checkpoints: &Checkpoints) -> Option<String> {
 
 impl SourceDatabase {
     pub async fn connect(pipeline: &Pipeline) -> Result<SourceDatabase> {
-        SourceDatabase::with_server(Server::new(pipeline.source()?)?, pipeline).await
+        SourceDatabase::with_server(Server::new(pipeline.source()?)?, pipeline.source()?).await
     }
 
-    pub async fn with_server(server: Server, pipeline: &Pipeline) -> Result<SourceDatabase> {
-        let config = pipeline.source()?;
+    pub async fn with_server(server: Server, config: &config::Source) -> Result<SourceDatabase> {
         let database = catalog::database(&server).await?;
         let identity = identity::identify(&server, config.into(), &database).await?;
-        Ok(SourceDatabase { listing: catalog::list(&server).await?, server, database, identity })
+        let (listing, service) = (catalog::list(&server).await?, SOURCE.to_owned());
+        Ok(SourceDatabase { listing, server, database, identity, service })
+    }
+
+    /// Connects to one of the pipeline's `databases`.
+    pub async fn of_tenant(instance: &Instance, listed: &Listed) -> Result<SourceDatabase> {
+        let (server, config) = (instance.database(&listed.name)?, instance.config.with_database(&listed.name));
+        Ok(SourceDatabase {
+            service: tenant_service(&listed.label),
+            ..SourceDatabase::with_server(server, &config).await?
+        })
     }
 
     /// When reading from secondaries, chooses the replica that was read last, or one that is ahead of it.
@@ -102,7 +119,7 @@ impl SourceDatabase {
         recorded: Option<Binding>,
         checkpoints: &Checkpoints,
     ) -> Result<Verdict> {
-        let current = Binding { service: SOURCE.to_owned(), identity: self.identity.clone(), since_ms: now_ms() };
+        let current = Binding { service: self.service.clone(), identity: self.identity.clone(), since_ms: now_ms() };
         let copies = checkpoints.values().map(|checkpoint| checkpoint.binding.clone());
         let Some(mut bound) = copies.chain(recorded).max_by_key(|it| (it.since_ms, !it.service.is_empty())) else {
             return Ok(Verdict::Own(current));
@@ -226,4 +243,28 @@ impl SourceDatabase {
 
 fn is_live(checkpoint: &Checkpoint) -> bool {
     checkpoint.presence != Presence::Ended && !checkpoint.owes_reload()
+}
+
+/// Makes the checkpoints that acknowledge commands of an earlier commands topic acknowledge none.
+pub fn forget_lost_commands<'a>(commands: &Commands, checkpoints: impl Iterator<Item = &'a mut Checkpoint>) {
+    for checkpoint in checkpoints {
+        if !commands.has_acknowledged(checkpoint.name(), checkpoint.next_command, checkpoint.continuity.request_ms) {
+            checkpoint.next_command = 0;
+        }
+    }
+}
+
+/// Fails if the pipeline has run with `database` and its file now has `databases`, or the other way round. The topics
+/// and the targets' keys differ.
+pub fn require_same_kind(pipeline: &Pipeline, checkpoints: &Checkpoints) -> Result<()> {
+    let has_many = pipeline.has_many_databases();
+    if checkpoints.values().all(|checkpoint| checkpoint.sharing.is_some() == has_many) {
+        return Ok(());
+    }
+    let [then, now] = if has_many { ["database", "databases"] } else { ["databases", "database"] };
+    Err(Error::process(format!(
+        "the pipeline `{}` has run with `{then}`, and this file has `{now}`, which gives other topics and keys. Give the \
+         pipeline another `name` and other targets, or run `tailrace destroy` with the earlier file",
+        pipeline.name
+    )))
 }

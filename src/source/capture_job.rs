@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tracing::info;
 
 use super::context::{CommandWait, Context};
+use super::pace::Pause;
 use crate::{
     config,
     model::{
@@ -154,7 +155,7 @@ pub async fn wait_until_current(context: &Context) -> Result<i64> {
             );
             return Ok(start);
         }
-        tokio::time::sleep(context.config.poll_interval.min(RECHECK_AFTER)).await;
+        tokio::time::sleep(recheck_pause(context)).await;
     }
 }
 
@@ -170,13 +171,17 @@ pub async fn head_after_commands(context: &Context, next_command: i64) -> Result
     last.as_ref().expect("just waited").head.clone()
 }
 
+fn recheck_pause(context: &Context) -> Duration {
+    context.pace.of(Pause::BUSY_POLL, context.config.poll_interval.min(RECHECK_AFTER))
+}
+
 async fn current_head(context: &Context) -> Result<Lsn> {
     let start = wait_until_current(context).await?;
     // Reports take their time from the poller. Let it see this one, so that it is known when the tables acknowledge.
     context.cdc_poller.await_capture(start, POLLER_FOLLOWS_IN);
     let since = Instant::now();
     while context.cdc_poller.progress().captured_until <= start && since.elapsed() < POLLER_FOLLOWS_IN {
-        tokio::time::sleep(context.config.poll_interval.min(RECHECK_AFTER)).await;
+        tokio::time::sleep(recheck_pause(context)).await;
     }
     Ok(capture::head(&context.server, None).await?.0.map_or(Lsn::ZERO, |head| head.lsn))
 }

@@ -1,14 +1,21 @@
 //! The connections, settings and limits that the tasks of all tables share.
 
-use std::{ops::Deref, sync::Arc, time::Instant};
+use std::{
+    ops::Deref,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 
 use super::{
     ending::Ending,
-    limits::{RateLimiter, STREAMS_AT_ONCE},
+    limits::Limits,
+    pace::{Pace, Pause},
     poller::{CdcPoller, PartitionPoller, Subscriptions},
     reporter::Reporter,
+    schemas::Schemas,
+    shared::{Receipt, Tenant},
 };
 use crate::{
     config::{self, Pipeline},
@@ -17,17 +24,21 @@ use crate::{
         Cluster,
         checkpoints::{self, Checkpoints},
         journal::Journal,
-        publisher::Publisher,
+        publisher::{Batch, Publisher},
         reader::Until,
     },
-    model::{Lsn, Result, binding::Binding, command::Commands, sharding::Assignor},
+    model::{
+        Lsn, Result, StreamName, TableName, binding::Binding, command::Commands, progress::Report, sharding::Assignor,
+    },
     service::Run,
     sqlserver::{Server, catalog::Database, clock::Clock},
 };
 
 pub struct Services {
+    /// `[source]`, as it applies to this database.
+    pub config: config::Source,
     pub server: Server,
-    pub clock: Clock,
+    pub clock: Arc<Clock>,
     pub database: Database,
     /// The database's name in topics and events.
     pub label: String,
@@ -37,12 +48,19 @@ pub struct Services {
     pub registry: Arc<Registry>,
     pub publisher: Publisher,
     pub commands: Journal<Commands>,
+    pub limits: Limits,
+    pub pace: Pace,
+    pub stored: Arc<StoredCheckpoints>,
+    /// Set if this is one of many `databases`.
+    pub tenant: Option<Tenant>,
 }
+
+/// The last read of the checkpoints topic, and when it began.
+pub type StoredCheckpoints = Mutex<Option<(Instant, Arc<Checkpoints>)>>;
 
 pub struct Context {
     services: Services,
     pub pipeline: Arc<Pipeline>,
-    pub config: config::Source,
     pub run: Run,
     pub subscriptions: Subscriptions,
     pub cdc_poller: CdcPoller,
@@ -51,13 +69,6 @@ pub struct Context {
     pub ending: Ending,
     /// The last wait for the capture job on behalf of commands.
     pub command_wait: Mutex<Option<CommandWait>>,
-    /// Limits how many tables read changes at the same time.
-    pub streams: Semaphore,
-    /// Limits how many tables run a snapshot round or a recount at the same time.
-    pub snapshots: Semaphore,
-    pub rate_limiter: RateLimiter,
-    /// The last read of the checkpoints topic, and when it began.
-    stored: Mutex<Option<(Instant, Arc<Checkpoints>)>>,
 }
 
 /// A wait for the capture job, which serves all tables that have the same commands to acknowledge.
@@ -78,14 +89,10 @@ impl Deref for Context {
 }
 
 impl Context {
-    pub fn new(pipeline: Arc<Pipeline>, run: Run, services: Services) -> Result<Arc<Context>> {
-        let config = pipeline.source()?.clone();
-        let snapshots = Semaphore::new(config.max_concurrent_tables as usize);
-        let (streams, rate_limiter) = (Semaphore::new(STREAMS_AT_ONCE), RateLimiter::new(&config));
-        Ok(Arc::new(Context {
+    pub fn new(pipeline: Arc<Pipeline>, run: Run, services: Services) -> Arc<Context> {
+        Arc::new(Context {
             services,
             pipeline,
-            config,
             run,
             subscriptions: Subscriptions::default(),
             cdc_poller: CdcPoller::default(),
@@ -93,21 +100,44 @@ impl Context {
             reporter: Reporter::default(),
             ending: Ending::default(),
             command_wait: Mutex::default(),
-            streams,
-            snapshots,
-            rate_limiter,
-            stored: Mutex::default(),
-        }))
+        })
+    }
+
+    pub fn name_of<'a>(&'a self, table: &'a TableName) -> StreamName<'a> {
+        StreamName { table, database: self.tenant.as_ref().map(|_| self.label.as_str()) }
+    }
+
+    pub fn schemas(&self) -> Schemas<'_> {
+        Schemas { cluster: &self.cluster, registry: &self.registry, time_precision: self.config.time_precision }
+    }
+
+    /// Queues a batch for Kafka. A tenant's may be refused, and gets a receipt otherwise.
+    pub async fn publish(&self, batch: Batch) -> Result<Option<Receipt>> {
+        match &self.tenant {
+            Some(tenant) => Box::pin(tenant.publish(&self.publisher, batch)).await.map(Some),
+            None => self.publisher.publish(batch).await.map(|()| None),
+        }
+    }
+
+    /// How long a table with no changes may go without a checkpoint.
+    pub fn idle_checkpoint(&self) -> Duration {
+        let pause = Pause::idle_checkpoint(self.subscriptions.all().len());
+        self.pace.of(pause, self.subscriptions.idle_checkpoint())
     }
 
     /// Queues a report of progress if one is due.
     pub fn report_if_due(&self) -> Result<()> {
-        self.reporter.report(&self.publisher, self.assignor.shard, (&self.subscriptions, &self.cdc_poller), false)
+        self.report(false)
     }
 
     /// Queues a report of progress, unless the last one says the same.
     pub fn report_now(&self) -> Result<()> {
-        self.reporter.report(&self.publisher, self.assignor.shard, (&self.subscriptions, &self.cdc_poller), true)
+        self.report(true)
+    }
+
+    fn report(&self, is_urgent: bool) -> Result<()> {
+        let empty = Report::empty(self.assignor.shard, self.tenant.as_ref().map(|_| self.label.clone()));
+        self.reporter.report(&self.publisher, empty, (&self.subscriptions, &self.cdc_poller), is_urgent)
     }
 
     /// Every table's checkpoint, including those of other processes, from a read that began no earlier than `since`.
@@ -118,6 +148,7 @@ impl Context {
             *stored =
                 Some((Instant::now(), Arc::new(checkpoints::read(&self.cluster, Until::LastStableOffset).await?)));
         }
-        Ok(stored.as_ref().expect("just read").1.clone())
+        let (_, all) = stored.as_ref().expect("just read");
+        Ok(if self.tenant.is_some() { Arc::new(all.of_tenant(&self.label)) } else { all.clone() })
     }
 }

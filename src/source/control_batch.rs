@@ -3,11 +3,12 @@
 use tracing::{info, warn};
 
 use super::context::Context;
+use super::shared::Receipt;
 use crate::{
     kafka::publisher::{Batch, Events},
     metrics,
     model::{
-        FORMAT, Result, Shape,
+        Result, Shape,
         change::Change,
         checkpoint::{Checkpoint, Hold, Range, Snapshot},
         control::{ControlEvent, ControlKind, Ddl, Reason},
@@ -31,27 +32,7 @@ impl ControlBatch {
     }
 
     pub fn add(&mut self, kind: ControlKind) -> &mut ControlEvent {
-        let checkpoint = &mut self.checkpoint;
-        checkpoint.epoch += 1;
-        self.events.push_mut(ControlEvent {
-            format: FORMAT,
-            kind,
-            database: checkpoint.database.clone(),
-            table: checkpoint.table.clone(),
-            topic: checkpoint.topic.clone(),
-            mode: checkpoint.mode,
-            stream: checkpoint.stream,
-            epoch: checkpoint.epoch,
-            ends: Vec::new(),
-            seq: checkpoint.next_seq,
-            sweep: None,
-            position: checkpoint.cursor.to_string(),
-            ts_ms: now_ms(),
-            reason: None,
-            shape: checkpoint.shape.clone().into(),
-            ddl: None,
-            digests: Vec::new(),
-        })
+        self.events.push_mut(self.checkpoint.begin_epoch(kind, now_ms()))
     }
 
     /// Adds a DDL event, and takes the actions that `[source] ddl` has for it.
@@ -89,10 +70,11 @@ impl ControlBatch {
 
     pub async fn publish(self, context: &Context, published: &mut Checkpoint) -> Result<()> {
         published.clone_from(&self.checkpoint);
-        context
-            .publisher
-            .publish(Batch { events: Events::default(), control: self.events, checkpoint: self.checkpoint })
-            .await
+        let batch = Batch::new(Events::default(), self.events, self.checkpoint);
+        if let Some(Receipt { stream, hold }) = context.publish(batch).await? {
+            (published.stream, published.hold) = (stream, hold);
+        }
+        Ok(())
     }
 }
 

@@ -6,16 +6,15 @@
 use rdkafka::Offset;
 use tracing::{info, warn};
 
+use super::topic;
 use super::{
     control_batch::{ControlBatch, plain_ddl},
-    encoder,
     interrupt::Interrupt,
     selection,
     table::Table,
 };
 use crate::{
     config::Start,
-    kafka::continuity,
     model::{
         Result, Shape, TableName,
         change::Change,
@@ -39,7 +38,10 @@ pub async fn change_shape(
     recheck_topic(table, reload).await?;
     let before = std::mem::replace(&mut batch.checkpoint.shape, shape);
     let after = &batch.checkpoint.shape;
-    if before.needs_reload(after) {
+    // In a shared table, the values of a renamed column belong in another column from now on.
+    let is_renamed = |difference: &Difference<'_>| difference.change() == Change::RenameColumn;
+    if before.needs_reload(after) || table.context.tenant.is_some() && before.differences(after).iter().any(is_renamed)
+    {
         reload.get_or_insert(Reason::Backfill);
     }
     let mut changes: Vec<Change> = before.differences(after).iter().map(Difference::change).collect();
@@ -49,7 +51,7 @@ pub async fn change_shape(
     if table.checkpoint.epoch > 0
         && (statement.is_some() || before != *after && reload.is_none() || !changes.is_empty())
     {
-        let (_, subject) = encoder::register(&table.context, &batch.checkpoint).await?;
+        let (_, subject) = table.context.schemas().register(&batch.checkpoint).await?;
         let dba_statement = table.pending_dba_statements(&batch.checkpoint);
         changes.extend(changes.is_empty().then_some(Change::Other));
         batch.add_ddl(&table.context, Ddl { changes, statement, before, renamed_to: None, dba_statement, subject });
@@ -67,7 +69,7 @@ pub async fn change_shape(
         batch.checkpoint.partitions = table.partitions.sample(table.task, &table.live).await?;
         // Start the reload at the topic's present end offsets. A consumer that starts from it then needs no earlier
         // offset, not even that of a transaction marker, which may expire. A first checkpoint has just got them.
-        if reload != Some(Reason::First) {
+        if reload != Some(Reason::First) && table.context.tenant.is_none() {
             let Checkpoint { topic, ends, .. } = &mut *batch.checkpoint;
             *ends = table.context.cluster.offsets(topic, ends.len(), Offset::End).await?;
         }
@@ -183,16 +185,13 @@ async fn recheck_topic(table: &mut Table<'_>, reload: Option<Reason>) -> Result<
     let (cluster, publisher) = (&table.context.cluster, &table.context.publisher);
     match reload {
         None | Some(Reason::First) => return Ok(()),
+        _ if table.context.tenant.is_some() => return Ok(()),
         Some(Reason::Requested) => {}
         Some(_) if cluster.partition_count(&table.checkpoint.topic).await?.is_some() => return Ok(()),
         Some(_) => {}
     }
-    publisher.flush().await?;
-    let committed = publisher.committed(&table.task.name).filter(|stored| stored.stream == table.checkpoint.stream);
-    let mut stored = committed.unwrap_or_else(|| table.checkpoint.clone());
-    continuity::find_losses(cluster, vec![&mut stored]).await?;
-    if stored.continuity.lost.is_some() {
-        (table.checkpoint.continuity.lost, table.task.topic_checked) = (stored.continuity.lost, false);
+    if let Some(loss) = topic::find_loss(cluster, publisher, table.checkpoint).await? {
+        (table.checkpoint.continuity.lost, table.task.topic_checked) = (Some(loss), false);
         return Err(Interrupt::Stale);
     }
     Ok(())

@@ -1,14 +1,40 @@
 //! Limits on how much the source reads at once, and how fast.
 
+use std::sync::Arc;
 use std::{sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
 use crate::config;
 pub use crate::kafka::publisher::BATCH_BYTES;
+use crate::service::Turns;
 
 /// How many tables may read changes at the same time.
-pub const STREAMS_AT_ONCE: usize = 8;
+const STREAMS_AT_ONCE: usize = 8;
+
+pub struct Limits {
+    /// Limits how many tables read changes at the same time.
+    pub streams: Turns,
+    /// Limits how many tables run a snapshot round or a recount at the same time.
+    pub snapshots: Turns,
+    pub rate_limiter: Arc<RateLimiter>,
+}
+
+impl Limits {
+    pub fn new(config: &config::Source) -> Limits {
+        let (streams, snapshots) = (Turns::new(STREAMS_AT_ONCE), Turns::new(config.max_concurrent_tables as usize));
+        Limits { streams, snapshots, rate_limiter: Arc::new(RateLimiter::new(config)) }
+    }
+
+    /// The limits of one of the databases that share these.
+    pub fn share(&self, config: &config::Source) -> Limits {
+        Limits {
+            streams: self.streams.share(STREAMS_AT_ONCE / 2),
+            snapshots: self.snapshots.share(config.max_concurrent_tables as usize),
+            rate_limiter: self.rate_limiter.clone(),
+        }
+    }
+}
 /// Each batch of a snapshot costs the server a statement and a validation. So a batch grows until it has this many
 /// rows, up to the size below.
 const FEWEST_ROWS: usize = 16;

@@ -3,6 +3,7 @@
 //! The layers, from the top:
 //!
 //! - `recovery` starts the service, and starts it again after a failure.
+//! - With `databases`, `tenants` runs a supervisor for each database, and `shared` merges what they publish.
 //! - `supervisor` runs one `task` for each selected table, and the `poller`s that all tables share.
 //! - A task alternates between its table's mode (`modes`), `snapshot` rounds and `repair` requests.
 //! - `epochs` publishes schema changes, and the start and end of snapshots.
@@ -18,20 +19,27 @@ mod control_batch;
 mod encoder;
 mod ending;
 mod epochs;
+mod health;
 mod interrupt;
 pub mod limits;
 mod modes;
+mod pace;
 mod poller;
 pub mod preflight;
 mod recovery;
 mod repair;
 mod reporter;
+mod schemas;
 pub mod selection;
+mod shared;
 mod snapshot;
 mod state_store;
 mod supervisor;
 mod table;
 mod task;
+mod tenants;
+mod topic;
 mod unique_keys;
 
 pub use recovery::run;
+pub use tenants::Servers;

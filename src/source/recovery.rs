@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures_util::{FutureExt, future::BoxFuture};
 use tracing::info;
 
 use super::{
@@ -13,6 +14,13 @@ use super::{
     preflight,
     supervisor::Supervisor,
 };
+use super::{
+    limits::Limits,
+    pace::Pace,
+    shared::{Outlet, SharedTables},
+    tenants::{Common, Servers, TenantSupervisor},
+};
+use crate::model::binding::Binding;
 use crate::{
     config::Pipeline,
     format::{avro, registry::Registry},
@@ -46,6 +54,15 @@ struct Source {
     refused: BTreeMap<TableName, Error>,
 }
 
+/// What `[source]` names, once it has answered.
+enum Origin {
+    One(Box<SourceDatabase>, Clock),
+    Many(Servers),
+}
+
+/// Runs the tables until the source ends.
+type Supervision = BoxFuture<'static, Result<()>>;
+
 pub async fn run(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Result<()> {
     let registry = Arc::new(Registry::new(&pipeline.registry)?);
     let (group, profile) = (cluster.topics.source_members(), membership::source_profile(&pipeline)?);
@@ -65,14 +82,14 @@ impl Source {
     async fn attempt(&mut self, membership: &mut Membership, backoff: &mut Backoff) -> Result<Next> {
         let shutdown = self.run.shutdown.clone();
         let recovered = shutdown.run_until_cancelled(self.recover(membership, backoff)).await;
-        let Some((supervisor, mut publisher)) = recovered.transpose()?.flatten() else { return Ok(Next::Recover) };
+        let Some((supervision, mut publisher)) = recovered.transpose()?.flatten() else { return Ok(Next::Recover) };
 
         // Once the supervisor and its tasks have dropped their handles, the publisher commits what is still queued and
         // ends.
         let (outcome, published) = tokio::select! {
             biased;
             published = &mut publisher => (Ok(()), published),
-            outcome = supervisor.run() => (outcome, publisher.await),
+            outcome = supervision => (outcome, publisher.await),
         };
         match published.expect("the publisher reports how it ended") {
             Ok(()) => outcome.map(|()| Next::Exit),
@@ -91,16 +108,20 @@ impl Source {
         &mut self,
         membership: &mut Membership,
         backoff: &mut Backoff,
-    ) -> Result<Option<(Supervisor, Outcome)>> {
-        let (cluster, config) = (&self.cluster, self.pipeline.source()?);
-        let mut source_db = SourceDatabase::with_server(
-            Server::new(config)?.with_short_lock_timeout().with_bounded_row_memory(),
-            &self.pipeline,
-        )
-        .await?;
-        let clock = Clock::new(&source_db.server, config.time_zone.as_deref()).await?;
+    ) -> Result<Option<(Supervision, Outcome)>> {
+        let (cluster, config) = (&self.cluster.clone(), self.pipeline.source()?.clone());
+        let mut origin = match config.has_many_databases() {
+            true => Origin::Many(Servers::connect(&self.pipeline).await?),
+            false => {
+                let server = Server::new(&config)?.with_short_lock_timeout().with_bounded_row_memory();
+                let source_db = SourceDatabase::with_server(server, &config).await?;
+                let clock = Clock::new(&source_db.server, config.time_zone.as_deref()).await?;
+                Origin::One(Box::new(source_db), clock)
+            }
+        };
+
         let (control, checkpoint_topic) = (cluster.topics.control(), cluster.topics.checkpoints());
-        let (commands, mut stored, ..) = tokio::try_join!(
+        let (commands, stored, ..) = tokio::try_join!(
             journal::commands(cluster),
             checkpoints::read(cluster, Until::UncommittedEnd),
             provision::ensure_topic(cluster, &control),
@@ -110,61 +131,108 @@ impl Source {
         let control_schema =
             self.registry.register(&format!("{}-value", control.name), avro::control::SCHEMA).await?.id;
 
-        // These checks come before joining the group, so that a misconfigured process does not rebalance healthy
-        // sources.
-        let recorded = commands.with(|commands| commands.binding(SOURCE).cloned())?;
-        source_db.choose_replica(recorded.as_ref()).await?;
-        let binding = source_db.check_binding(&self.pipeline.name, recorded, &stored.tables).await?.require()?;
-        if !self.has_checked {
-            preflight::check_names(&self.pipeline, &source_db.server, &source_db.database, &source_db.listing, &stored)
-                .await?;
-            self.has_checked = true;
-        }
+        // This check comes before joining the group, so that a misconfigured process does not rebalance healthy sources.
+        let binding = self.check(&mut origin, &commands, &stored).await?;
+        let Checkpoints { mut claims, .. } = { stored };
         let Some(Generation { assignor, ended }) = membership.join(&commands, &binding).await? else {
             return Ok(None);
         };
         let shard = assignor.shard;
         backoff.started();
+
         if shard != Shard::ALL {
             // Other sources may have claimed tables while this one was joining, so read the claims again.
-            stored = checkpoints::read(cluster, Until::UncommittedEnd).await?;
+            claims = checkpoints::read(cluster, Until::UncommittedEnd).await?.claims;
         }
-        let transactions = Transactions::fence(cluster, shard, &stored.claims).await?;
+        let transactions = Transactions::fence(cluster, shard, &claims).await?;
         // If another source has died in a transaction, this read blocks. The rebalance that follows its death cancels
         // the read.
         let Some(committed) = ended.run_until_cancelled(checkpoints::read(cluster, Until::HighWatermark)).await else {
             return Ok(None);
         };
-        let Checkpoints { claims, tables: mut checkpoints } = committed?;
-        if !claims.rivals(shard).is_empty() {
+        let mut stored = committed?;
+        if !stored.claims.rivals(shard).is_empty() {
             return Err(Error::retry("another source has just claimed some of the same tables"));
         }
-        if checkpoints.values().any(|checkpoint| checkpoint.binding.since_ms > binding.since_ms) {
+        if stored.tables.values().any(|checkpoint| checkpoint.binding.since_ms > binding.since_ms) {
             return Err(Error::retry("another source has just recorded a newer binding for the pipeline"));
         }
-        let label = binding::label(&source_db.database, &checkpoints);
-        checkpoints.retain(|table, _| assignor.ownership(table) != Ownership::Leave);
-        source_db.adopt(&binding, &mut checkpoints).await?;
-        source_db.refuse_lag(&checkpoints).await?;
-        reconcile_checkpoints(cluster, &commands, &mut checkpoints).await?;
-        let SourceDatabase { server, database, listing, .. } = source_db;
-        info!("source: reading {} on {}, with {} checkpoints", database.name, config.host, checkpoints.len());
+        binding::require_same_kind(&self.pipeline, &stored.tables)?;
+
+        let mut label = String::new();
+        if let Origin::One(source_db, _) = &origin {
+            label = binding::label(&source_db.database, &stored.tables);
+        }
+        stored.tables.retain(|table, _| assignor.ownership(table) != Ownership::Leave);
+        if let Origin::One(source_db, _) = &origin {
+            source_db.adopt(&binding, &mut stored.tables).await?;
+            source_db.refuse_lag(&stored.tables).await?;
+        }
+        reconcile_checkpoints(cluster, &commands, &mut stored.tables).await?;
 
         let (publisher, outcome) = transactions.spawn(control_schema, commands.clone(), self.run.status_store.clone());
-        let services = Services {
-            server,
-            clock,
-            database,
-            label,
-            binding,
-            assignor,
-            publisher,
-            commands,
-            cluster: cluster.clone(),
-            registry: self.registry.clone(),
+        let (pipeline, registry, refused) = (self.pipeline.clone(), self.registry.clone(), self.refused.clone());
+        let (cluster, run) = (cluster.clone(), Run { shutdown: ended, ..self.run.clone() });
+        let supervision = match origin {
+            Origin::One(source_db, clock) => {
+                let SourceDatabase { server, database, listing, .. } = *source_db;
+                info!("source: reading {} on {}, with {} checkpoints", database.name, config.host, stored.tables.len());
+                let services = Services {
+                    limits: Limits::new(&config),
+                    config,
+                    server,
+                    clock: clock.into(),
+                    database,
+                    label,
+                    binding,
+                    assignor,
+                    publisher,
+                    commands,
+                    cluster,
+                    registry,
+                    pace: Pace::default(),
+                    stored: Arc::default(),
+                    tenant: None,
+                };
+                Supervisor::new(Context::new(pipeline, run, services), listing, stored.tables, refused).run().boxed()
+            }
+            Origin::Many(servers) => {
+                info!("source: reading {}, with {} checkpoints", config.databases, stored.tenant_records.len());
+                stored.tables.values().for_each(|it| run.status_store.update(&it.table, |status| status.reach(it, 0)));
+                let (time_precision, listed, generations) = (config.time_precision, Default::default(), 0.into());
+                let outlet =
+                    Outlet { pipeline, cluster, registry, publisher, commands, time_precision, listed, generations };
+                let common = Common::new(SharedTables::new(outlet, stored), assignor, refused);
+                TenantSupervisor::new(common, servers, run).run().boxed()
+            }
         };
-        let context = Context::new(self.pipeline.clone(), Run { shutdown: ended, ..self.run.clone() }, services)?;
-        Ok(Some((Supervisor::new(context, listing, checkpoints, self.refused.clone()), outcome)))
+        Ok(Some((supervision, outcome)))
+    }
+
+    /// Checks that the file names the pipeline's own database, and its tables. Returns the binding to join with.
+    async fn check(
+        &mut self,
+        origin: &mut Origin,
+        commands: &Journal<Commands>,
+        stored: &Checkpoints,
+    ) -> Result<Binding> {
+        binding::require_same_kind(&self.pipeline, &stored.tables)?;
+        let recorded = commands.with(|commands| commands.binding(SOURCE).cloned())?;
+        let source_db = match origin {
+            Origin::One(source_db, _) => source_db,
+            Origin::Many(servers) => {
+                servers.require_own(&self.pipeline, &commands.with(Commands::clone)?, stored).await?;
+                return Ok(Binding::of_many_databases(recorded));
+            }
+        };
+        source_db.choose_replica(recorded.as_ref()).await?;
+        let binding = source_db.check_binding(&self.pipeline.name, recorded, &stored.tables).await?.require()?;
+        if !self.has_checked {
+            preflight::check_names(&self.pipeline, &source_db.server, &source_db.database, &source_db.listing, stored)
+                .await?;
+            self.has_checked = true;
+        }
+        Ok(binding)
     }
 }
 
@@ -176,12 +244,6 @@ async fn reconcile_checkpoints(
 ) -> Result<()> {
     // The tables' previous owner may have seen a command that this process has not read yet.
     commands.catch_up().await?;
-    commands.with(|commands| {
-        for Checkpoint { table, continuity, next_command, .. } in checkpoints.values_mut() {
-            if !commands.has_acknowledged(table, *next_command, continuity.request_ms) {
-                *next_command = 0;
-            }
-        }
-    })?;
+    commands.with(|commands| binding::forget_lost_commands(commands, checkpoints.values_mut()))?;
     continuity::find_losses(cluster, checkpoints.values_mut().collect()).await
 }

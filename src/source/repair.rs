@@ -69,7 +69,7 @@ impl RepairQueue {
             return Ok(());
         }
         if self.waiting.is_none() {
-            let (name, since) = (&table.task.name, table.checkpoint.next_command);
+            let (name, since) = (table.checkpoint.name(), table.checkpoint.next_command);
             let Some(requests) = table.task.commands.with(|commands| commands.pending(name, since))? else {
                 return Ok(());
             };
@@ -133,7 +133,9 @@ impl RepairQueue {
 /// Waits for a CDC table's `interval` to pass, or until `verify` or `wait` makes a request of the table.
 pub async fn sleep_unless_requested(table: &mut Table<'_>, interval: Duration) -> Result<()> {
     let (until, task) = (Instant::now() + interval, &mut *table.task);
-    while task.commands.with(|commands| commands.pending(&task.name, table.checkpoint.next_command).is_none())?
+    while task
+        .commands
+        .with(|commands| commands.pending(table.checkpoint.name(), table.checkpoint.next_command).is_none())?
         && timeout_at(until, task.commands.changed()).await.is_ok()
     {}
     Ok(())

@@ -12,10 +12,13 @@ use crate::model::{Code, Error, Kind, Result};
 /// Errors that go away by themselves: failovers, throttling, deadlocks, a secondary that kills a reader in order to
 /// catch up, and a CDC function that was called just as cleanup moved its valid range (313).
 const TRANSIENT: &[u32] = &[
-    64, 233, 313, 539, 596, 601, 701, 921, 922, 924, 926, 927, 942, 952, 976, 978, 983, 1204, 1205, 1219, 3941, 3947,
-    3948, 3949, 3950, 3952, 3953, 3956, 3957, 3958, 3961, 3966, 4060, 4221, 6005, 8645, 10053, 10054, 10060, 10928,
-    10929, 18401, 40020, 40143, 40166, 40197, 40501, 40540, 40613, 42108, 42109, 49918, 49919, 49920,
+    64, 233, 313, 539, 596, 601, 701, 983, 1204, 1205, 1219, 3941, 3947, 3948, 3949, 3950, 3952, 3953, 3956, 3957,
+    3958, 3961, 3966, 4060, 4221, 6005, 8645, 10053, 10054, 10060, 10928, 10929, 18401, 40020, 40143, 40166, 40197,
+    40501, 40540, 40613, 42108, 42109, 49918, 49919, 49920,
 ];
+
+/// Errors that say that one database is missing, closed to the login, or not online.
+const OF_DATABASE: [u32; 11] = [911, 916, 921, 922, 924, 926, 927, 942, 952, 976, 978];
 
 /// Login errors of an Azure database that is resuming from a pause, or failing over.
 pub const RESUMING: [u32; 3] = [40613, 42108, 42109];
@@ -44,7 +47,7 @@ pub fn from_server(number: u32, severity: u8, message: &str) -> Error {
         3906 => {
             (Kind::Retry, " This is temporary during a failover. If it lasts, set host under [source] to the primary.")
         }
-        _ if TRANSIENT.contains(&number) || severity >= 17 => (Kind::Retry, ""),
+        _ if TRANSIENT.contains(&number) || OF_DATABASE.contains(&number) || severity >= 17 => (Kind::Retry, ""),
         _ => (Kind::Table, ""),
     };
     // These messages quote a row's value, which must never reach a log.
@@ -93,6 +96,11 @@ pub fn no_row() -> Error {
 }
 
 impl Error {
+    /// Whether one database cannot be used, while its server answers.
+    pub fn is_of_database(&self) -> bool {
+        matches!(self.code, Some(Code::SqlServer(number)) if OF_DATABASE.contains(&number))
+    }
+
     /// Whether SQL Server gave up waiting for another session's lock.
     pub fn is_blocked(&self) -> bool {
         self.code == Some(Code::SqlServer(LOCK_TIMEOUT))

@@ -31,12 +31,21 @@ pub async fn identify(server: &Server, keys: config::Connection, database: &Data
     })
 }
 
+/// From now on, `server` rejects a new connection that reaches a server of another name.
+pub async fn pin_server(server: &Server) -> Result<()> {
+    let query = format!("SELECT {SERVER_NAME}");
+    if let Some(name) = server.row(query.as_str()).await?.get(0)? {
+        server.require_fork(query, name);
+    }
+    Ok(())
+}
+
 /// Whether the settings name this database, judging only by address and database name. The server is not asked.
 pub fn is_named_by(identity: &DatabaseIdentity, keys: &config::Connection) -> bool {
     identity.address == address(keys) && identity.database.to_lowercase() == keys.database.to_lowercase()
 }
 
-fn address(keys: &config::Connection) -> String {
+pub fn address(keys: &config::Connection) -> String {
     let address = match keys.instance.as_ref().filter(|_| keys.port.is_none()) {
         Some(instance) => format!("{}\\{instance}", keys.host),
         None => format!("{}:{}", keys.host, keys.port.unwrap_or(DEFAULT_PORT)),

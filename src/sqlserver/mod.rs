@@ -31,6 +31,7 @@ mod driver_row;
 mod errors;
 pub mod expressions;
 pub mod identity;
+pub mod instance;
 pub mod key_filter;
 pub mod keyset;
 mod login;

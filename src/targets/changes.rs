@@ -108,9 +108,9 @@ impl Changes {
 
     /// Whether the changes belong to a snapshot, or end one.
     pub(super) fn has_snapshot(&self) -> bool {
-        self.list
-            .iter()
-            .any(|it| it.state.snapshot_from.is_some() || matches!(it.action, Action::Effect(Effect::Sweep(_))))
+        self.list.iter().any(|it| {
+            it.state.snapshot_from.is_some() || matches!(&it.action, Action::Effect(effect) if effect.is_sweep())
+        })
     }
 
     pub(super) fn changes_target(&self) -> bool {
@@ -204,6 +204,7 @@ pub(super) fn applies_alike(one: &TableState, other: &TableState) -> bool {
     let names = |state| StagedColumn::all(state).into_iter().map(|column| column.name);
     settings(one) == settings(other)
         && one.shape == other.shape
+        && one.reloads_in_statements() == other.reloads_in_statements()
         && one.metadata_columns() == other.metadata_columns()
         && names(one).eq(names(other))
 }

@@ -68,6 +68,10 @@ pub struct ReplayScope {
     pub is_whole: bool,
     /// Rows that were appended from an earlier stream may have the same `seq`s as the replayed events.
     pub shares_seq: bool,
+    /// In a shared table, the last sweep of each database that has had one.
+    pub database_sweeps: Vec<(String, Sweep)>,
+    /// The databases that the range has an event for every live key of. The sweep stands for the replay itself.
+    pub whole_databases: Option<(Vec<String>, Sweep)>,
 }
 
 impl Load {

@@ -1,6 +1,7 @@
 //! Reads a target table back, for `verify` and `selftest`. Values are read by other code than the code that wrote them,
 //! so that one mistake cannot hide another.
 
+use super::statements::tenants;
 use super::{
     key_sample::KeySample,
     names::SEQ,
@@ -23,6 +24,8 @@ pub struct LiveRows<'a> {
     pub columns: &'a [TargetColumn],
     /// An appended table is never swept, so its rows below this `seq` have to be ignored here.
     pub swept_below: i64,
+    /// In a shared table, the database whose rows are wanted.
+    pub database: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
@@ -107,6 +110,10 @@ impl<'a> Reading<'a> {
 
     fn select(&self, live: &LiveRows<'_>, condition: &str) -> String {
         let (sql, exists) = (self.sql, self.sql.is_current(live.state.write));
+        let condition = match live.database {
+            Some(database) => &format!("{} AND ({condition})", tenants::is_of(sql, live.state, [database])),
+            None => condition,
+        };
         let rows = format!("SELECT * FROM {} WHERE {condition}", sql.table(&live.state.target));
         match live.state.write {
             Write::Merge | Write::Replace | Write::Insert | Write::History => format!("{rows} AND {exists}"),
@@ -126,6 +133,6 @@ impl<'a> Reading<'a> {
 
 impl LiveRows<'_> {
     fn key(&self) -> &[TargetColumn] {
-        &self.columns[..self.state.shape.key.len()]
+        &self.columns[..self.state.shape.key.len().saturating_sub(self.database.is_some().into())]
     }
 }

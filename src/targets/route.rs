@@ -25,6 +25,10 @@ impl Route {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Sweep(Sweep),
+    /// The same for one database of a shared table.
+    SweepDatabase(String, Sweep),
+    /// Deletes one database's rows that are older than the sweep, in every write mode.
+    RemoveDatabase(String, Sweep),
     /// A new stream numbers its events from the start. This lowers every row's `seq`, so that the new events win.
     ResetSeq {
         key_since: Option<i64>,
@@ -37,6 +41,12 @@ pub enum Effect {
     Deduplicate,
     /// Merges the batches that were deferred to this work table, and empties it.
     MergeDeferred(String),
+}
+
+impl Effect {
+    pub(super) fn is_sweep(&self) -> bool {
+        matches!(self, Effect::Sweep(_) | Effect::SweepDatabase(..))
+    }
 }
 
 /// The end of a snapshot. Rows that have not been written since it began no longer exist at the source, and are deleted

@@ -85,11 +85,12 @@ impl Expected {
                 sentinels.highest = sentinels.highest.max(sweep.below - 1);
                 sentinels.swept_below = (!self.has_written).then_some(sweep.below);
             }
+            Effect::SweepDatabase(_, sweep) => sentinels.highest = sentinels.highest.max(sweep.below - 1),
             Effect::ApplyRefresh | Effect::MergeDeferred(_) => {
                 let written = vec![SentinelRow { seq: sentinels.highest, key: Vec::new() }];
                 *sentinels = Sentinels { written, ..sentinels.cleared() };
             }
-            Effect::ResetSeq { .. } | Effect::DropSnapshot(_) | Effect::Deduplicate => {}
+            Effect::ResetSeq { .. } | Effect::DropSnapshot(_) | Effect::Deduplicate | Effect::RemoveDatabase(..) => {}
         }
     }
 }

@@ -13,6 +13,7 @@ mod clusters;
 mod connecting;
 mod continuity;
 mod damage;
+mod databases;
 mod ddl;
 mod destroy;
 mod faults;

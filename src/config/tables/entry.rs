@@ -17,7 +17,7 @@ use crate::{
     model::Pattern,
 };
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Entry {
     /// `schema.table`, in any case, with `*` and `?` as wildcards.

@@ -18,7 +18,7 @@ pub use self::{
 };
 use crate::model::{Pattern, TableName, cursor::Mode};
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Tables(Vec<Entry>);
 
 impl Tables {

@@ -6,6 +6,7 @@ use super::{
     TargetTemplate,
     values::{Changes, Deletes, InvalidText, ModeName, OnGap, Overlap, Risk, Start, Write},
 };
+use crate::model::identifier::same_name;
 use crate::{config::Hook, model::cursor::Mode};
 
 /// The fields are the keys of a `[[tables]]` entry, which documents them.
@@ -53,6 +54,17 @@ pub struct TableOptions {
 }
 
 impl TableOptions {
+    /// Whether some of many databases may be read in a mode that gives a text key a companion column.
+    pub fn may_need_key_companions(&self) -> bool {
+        !matches!(self.mode(), Some(Mode::Cdc | Mode::FullRefresh))
+    }
+
+    /// Whether a column of this name is selected, hashed or not.
+    pub fn chooses(&self, name: &str) -> bool {
+        let lists = |names: &Vec<String>| names.iter().any(|typed| same_name(typed, name));
+        !lists(&self.exclude_columns) && self.columns.as_ref().is_none_or(lists)
+    }
+
     /// Whether some rows or values must stay out of Kafka.
     pub fn withholds(&self) -> bool {
         self.columns.is_some()

@@ -11,6 +11,14 @@ use crate::model::{Pattern, TableName};
 pub struct TargetTemplate(#[schemars(with = "String")] TableName);
 
 impl TargetTemplate {
+    /// Why `{database}` is refused for a table that many databases share.
+    pub const SHARED: &str = "`target` has {database}, but all `databases` share each target, in which the column \
+        _TR_DATABASE tells them apart. Take {database} out of `target`";
+
+    pub fn names_database(&self) -> bool {
+        self.0.schema.contains("{database}") || self.0.name.contains("{database}")
+    }
+
     pub fn fill(&self, database: &str, table: &TableName) -> TableName {
         // Substitutes in one pass, so that a table whose own name contains `{table}` is not substituted again.
         let fill = |template: &str| {

@@ -51,11 +51,10 @@ pub fn read(registered: Option<&Schema>, datum: &[u8]) -> Result<ControlEvent> {
         let value = GenericDatumReader::builder(schema).build().ok()?.read_value(&mut datum).ok()?;
         serde_json::Value::try_from(value).ok().filter(|_| datum.is_empty())
     };
-    // The first release wrote no `digests`. Appending a zero byte supplies that field as an empty array.
+    // Older events lack `shared`, or `digests` too. A zero byte supplies either field, as null or as an empty array.
     let json = registered
         .and_then(|schema| decode(schema, datum))
-        .or_else(|| decode(&PARSED, datum))
-        .or_else(|| decode(&PARSED, &[datum, &[0]].concat()))
+        .or_else(|| (0..=2).find_map(|missing| decode(&PARSED, &[datum, &[0, 0][..missing]].concat())))
         .ok_or_else(|| Error::table("it is a damaged control event"))?;
     read_record("a control event", json.to_string().as_bytes())
 }

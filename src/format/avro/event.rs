@@ -111,12 +111,17 @@ impl Writer {
         table: &TableName,
         stream: i64,
     ) -> Self {
-        let mut origin = Vec::new();
+        let mut writer = Self { layout, key_id, value_id, origin: Vec::new() };
+        writer.set_origin(database, table, stream);
+        writer
+    }
+
+    pub fn set_origin(&mut self, database: &str, table: &TableName, stream: i64) {
+        self.origin.clear();
         for name in [database, &table.schema, &table.name] {
-            write_bytes(name.as_bytes(), &mut origin);
+            write_bytes(name.as_bytes(), &mut self.origin);
         }
-        write_long(stream, &mut origin);
-        Self { layout, key_id, value_id, origin }
+        write_long(stream, &mut self.origin);
     }
 
     pub fn key_id(&self) -> Option<u32> {

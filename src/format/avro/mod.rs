@@ -10,6 +10,7 @@ pub mod decoder;
 pub mod encoding;
 pub mod event;
 pub mod layout;
+pub mod translation;
 
 pub use datum::Malformed;
 

@@ -20,6 +20,7 @@
 
 mod claims;
 
+use std::collections::BTreeSet;
 use std::{collections::BTreeMap, sync::Arc};
 
 use rdkafka::{Message, Offset};
@@ -31,7 +32,7 @@ use super::{
     reader::{Reader, Until, tombstone},
 };
 use crate::{
-    model::{Error, FORMAT, Result, TableName, checkpoint::Checkpoint, progress, read_record},
+    model::{Error, Result, SHARED_FORMAT, StreamName, TableName, checkpoint::Checkpoint, progress, read_record},
     service::blocking,
 };
 
@@ -39,6 +40,42 @@ use crate::{
 pub struct Checkpoints {
     pub claims: Claims,
     pub tables: BTreeMap<TableName, Checkpoint>,
+    /// The tenants' checkpoints by key. There may be a hundred thousand, so they stay JSON until they are needed.
+    pub tenant_records: BTreeMap<String, Arc<[u8]>>,
+}
+
+impl Checkpoints {
+    /// Whether these are the checkpoints of a pipeline with `databases`.
+    pub fn are_shared(&self) -> bool {
+        self.tables.values().any(|checkpoint| checkpoint.sharing.is_some())
+    }
+
+    /// Every tenant's checkpoint, in order of database. A damaged one is left out, which its table's digest reveals.
+    pub fn tenants(&self) -> impl Iterator<Item = Checkpoint> {
+        self.tenant_records.values().filter_map(|json| parse(json).ok())
+    }
+
+    /// The databases that have a checkpoint.
+    pub fn databases(&self) -> BTreeSet<String> {
+        let (mut databases, mut prefix) = (BTreeSet::new(), None::<String>);
+        for (key, json) in &self.tenant_records {
+            if !prefix.as_ref().is_some_and(|prefix| key.starts_with(prefix))
+                && let Ok(checkpoint) = parse(json)
+            {
+                prefix = Some(StreamName::key_prefix(&checkpoint.database));
+                databases.insert(checkpoint.database);
+            }
+        }
+        databases
+    }
+
+    /// One database's checkpoints, as if the pipeline had no other.
+    pub fn of_tenant(&self, database: &str) -> Checkpoints {
+        let prefix = StreamName::key_prefix(database);
+        let records = self.tenant_records.range(prefix.clone()..).take_while(|(key, _)| key.starts_with(&prefix));
+        let own = records.filter_map(|(_, json)| parse(json).ok()).filter(|it| it.database == database);
+        Checkpoints { tables: own.map(|it| (it.table.clone(), it)).collect(), ..Checkpoints::default() }
+    }
 }
 
 /// Reads the latest checkpoints and claims. They are empty if the broker says that the topic does not exist.
@@ -56,7 +93,12 @@ pub async fn read(cluster: &Arc<Cluster>, until: Until) -> Result<Checkpoints> {
                 return Ok(());
             }
             if let Some(key) = tombstone(message) {
-                remove(&mut found.tables, key);
+                if found.tenant_records.remove(key).is_none() {
+                    remove(&mut found.tables, key);
+                }
+            } else if key.starts_with(StreamName::TENANT_KEY.as_bytes()) {
+                let json = message.payload().unwrap_or_default().into();
+                found.tenant_records.insert(String::from_utf8_lossy(key).into_owned(), json);
             } else if let Some(checkpoint) = reader.decode_internal(message, parse)? {
                 found.tables.insert(checkpoint.table.clone(), checkpoint);
             }
@@ -69,14 +111,14 @@ pub async fn read(cluster: &Arc<Cluster>, until: Until) -> Result<Checkpoints> {
 
 /// Applies a tombstone.
 pub(super) fn remove(tables: &mut BTreeMap<TableName, Checkpoint>, key: &str) {
-    tables.retain(|table, _| table.key() != key);
+    tables.retain(|_, checkpoint| checkpoint.name().key() != key);
 }
 
 /// Parses a checkpoint. A damaged record fails with [`crate::model::Kind::Table`], and readers skip it.
 ///
 /// Skipping is safe. The table falls back to its previous checkpoint, and if it has published events since then, the
 /// continuity check finds them and stops the table.
-pub(super) fn parse(json: &[u8]) -> Result<Checkpoint> {
+pub fn parse(json: &[u8]) -> Result<Checkpoint> {
     #[derive(Deserialize)]
     struct Named {
         #[serde(rename = "table")]
@@ -84,7 +126,7 @@ pub(super) fn parse(json: &[u8]) -> Result<Checkpoint> {
     }
     match serde_json::from_slice::<Checkpoint>(json) {
         Ok(checkpoint) if checkpoint.ends.is_empty() => Err(Error::table("it is a checkpoint with no partitions")),
-        Ok(checkpoint) if checkpoint.format <= FORMAT => Ok(checkpoint),
+        Ok(checkpoint) if checkpoint.format <= SHARED_FORMAT => Ok(checkpoint),
         _ if serde_json::from_slice::<Named>(json).is_ok() => read_record("a checkpoint", json),
         _ => Err(Error::table("it is not a checkpoint, or is cut short")),
     }

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 
 use super::{Journal, follow};
+use crate::model::StreamName;
 use crate::{
     kafka::{
         Cluster,
@@ -27,6 +28,8 @@ pub struct Published {
     pub tables: BTreeMap<TableName, Checkpoint>,
     /// Each shard's latest report, since the tables were last divided in another way.
     reports: BTreeMap<u32, Report>,
+    /// With `databases`, the same for each of them. Their checkpoints are kept without their columns.
+    pub tenants: BTreeMap<String, Published>,
 }
 
 enum Record {
@@ -60,7 +63,23 @@ fn decode(json: &[u8]) -> Result<Record> {
 }
 
 impl Published {
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, mut record: Record) {
+        let database = match &mut record {
+            Record::Checkpoint(checkpoint) if checkpoint.tenancy.is_some() => {
+                (checkpoint.shape.columns, checkpoint.value_dependencies) = (Vec::new(), None);
+                (checkpoint.binding, checkpoint.partitions, checkpoint.withheld) = Default::default();
+                Some(checkpoint.database.clone())
+            }
+            Record::Report(report) => report.database.clone(),
+            _ => None,
+        };
+        match database {
+            Some(database) => self.tenants.entry(database).or_default().add_own(record),
+            None => self.add_own(record),
+        }
+    }
+
+    fn add_own(&mut self, record: Record) {
         match record {
             Record::Checkpoint(checkpoint) => {
                 if checkpoint.run.is_none() {
@@ -80,6 +99,12 @@ impl Published {
 
     /// Applies a tombstone.
     fn remove(&mut self, key: &str) {
+        let has_key = |database: &str| match key.starts_with(StreamName::TENANT_KEY) {
+            true => key.starts_with(&StreamName::key_prefix(database)),
+            false => true,
+        };
+        self.tenants.iter_mut().filter(|(database, _)| has_key(database)).for_each(|(_, tenant)| tenant.remove(key));
+        self.tenants.retain(|_, tenant| !tenant.tables.is_empty() || !tenant.reports.is_empty());
         remove(&mut self.tables, key);
         self.reports.retain(|_, report| report.key() != key);
         self.reports.values_mut().for_each(|report| report.unpublished.retain(|table| table.key() != key));
@@ -110,9 +135,20 @@ impl Published {
         }
     }
 
-    /// The tables that a source has selected, and that have no checkpoint yet.
+    /// Whether every source has said which tables it has of this tenant.
+    pub fn is_reported(&self) -> bool {
+        self.reports.values().next().is_some_and(|report| self.reports.len() == report.shard.count as usize)
+    }
+
+    /// Whether this tenant's database has been dropped, or is no longer selected.
+    pub fn is_gone(&self) -> bool {
+        self.reports.values().any(|report| report.is_gone)
+    }
+
+    /// The tables that a source has selected, and that have no checkpoint yet. A table may be named more than once.
     pub fn unpublished(&self) -> impl Iterator<Item = &TableName> {
-        self.reports.values().flat_map(|report| &report.unpublished).filter(|table| !self.tables.contains_key(table))
+        let reports = self.reports.values().chain(self.tenants.values().flat_map(|tenant| tenant.reports.values()));
+        reports.flat_map(|report| &report.unpublished).filter(|table| !self.tables.contains_key(table))
     }
 }
 
@@ -158,6 +194,8 @@ mod tests {
     fn report(run: i64, (index, count): (u32, u32), lsn: Option<Lsn>) -> Value {
         json!(Report {
             format: 1,
+            database: None,
+            is_gone: false,
             run: Some(run),
             shard: Shard { index, count, profiles_hash: None },
             lsn,

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     kafka::{Cluster, Record, provision::ensure_topic, reader::Until},
     model::{
-        Error, FORMAT, Kind, Result, TableName,
+        Databases, Error, Kind, Result, TableName,
         command::{Command, Commands, Request},
         read_stored,
     },
@@ -27,16 +27,27 @@ pub async fn commands(cluster: &Arc<Cluster>) -> Result<Journal<Commands>> {
 
 /// Appends a request that concerns one table.
 pub async fn send_command(cluster: &Cluster, table: &TableName, request: Request) -> Result<()> {
+    send_narrowed(cluster, &Command::new(table.clone(), Databases::default(), request)).await
+}
+
+/// Appends a command, which may concern only some of the pipeline's databases.
+pub async fn send_narrowed(cluster: &Cluster, command: &Command) -> Result<()> {
     let topic = cluster.topics.commands();
     ensure_topic(cluster, &topic).await?;
-    let command = Command { format: FORMAT, table: table.clone(), request };
     let value = serde_json::to_vec(&command).expect("a command is JSON");
-    cluster.send(&[Record { topic: topic.name, key: table.to_string(), value }]).await
+    cluster.send(&[Record { topic: topic.name, key: command.table.to_string(), value }]).await
 }
 
 /// Appends a request that concerns a whole service. An error that would otherwise stop one table ends the process.
 pub async fn send_service_command(cluster: &Cluster, request: Request) -> Result<()> {
-    send_command(cluster, &TableName::new("", ""), request).await.map_err(|error| match error.kind {
+    send_service_command_for(cluster, Databases::default(), request).await
+}
+
+/// The same, for only some of the pipeline's databases.
+pub async fn send_service_command_for(cluster: &Cluster, databases: Databases, request: Request) -> Result<()> {
+    send_narrowed(cluster, &Command::new(TableName::new("", ""), databases, request)).await.map_err(|error| match error
+        .kind
+    {
         Kind::Table => Error { kind: Kind::Process, ..error },
         _ => error,
     })

@@ -9,6 +9,8 @@
 //! - the latest [`RECENT`] events, and as many before each of those changes;
 //! - the latest end of a snapshot, and the start of the latest snapshot that an operator has requested.
 //!
+//! In a shared table, the reloads of single databases are kept only while they are recent.
+//!
 //! The log knows exactly which epochs it has omitted, so an omitted event is never taken for a lost one. A reader that
 //! needs one gets it from the topic, through [`ControlLog::complete`].
 
@@ -160,9 +162,10 @@ fn predecessor(events: &[Arc<ControlEvent>], run: &Omitted) -> usize {
 fn superseded(events: &[Arc<ControlEvent>]) -> Option<usize> {
     let at = events.len().checked_sub(RECENT + 1).filter(|at| *at > 0)?;
     let (event, earlier, later) = (&events[at], &events[..at], &events[at + 1..]);
+    use ControlKind::*;
     let is_plain = |pair: &[Arc<ControlEvent>]| {
         let (before, event) = (&pair[0], &pair[1]);
-        matches!(event.kind, ControlKind::SnapshotStart | ControlKind::SnapshotEnd)
+        matches!(event.kind, SnapshotStart | SnapshotEnd | DatabaseReloadStart | DatabaseReloadEnd)
             && event.ddl.is_none()
             && Arc::ptr_eq(&event.shape, &before.shape)
             && (event.stream, event.mode, &event.topic, event.ends.len())
@@ -171,10 +174,10 @@ fn superseded(events: &[Arc<ControlEvent>]) -> Option<usize> {
     let is_requested = |event: &ControlEvent| event.reason == Some(Reason::Requested);
     let supersedes =
         |later: &Arc<ControlEvent>| later.kind == event.kind && (is_requested(later) || !is_requested(event));
-    let is_start = |other: &Arc<ControlEvent>| (other.stream, other.kind) == (event.stream, ControlKind::SnapshotStart);
+    let is_start = |other: &Arc<ControlEvent>| other.stream == event.stream && other.begins_snapshot();
     let can_go = events[at - 1..].windows(2).all(is_plain)
         && events[at..].windows(2).all(|pair| pair[0].epoch.checked_add(1) == Some(pair[1].epoch))
-        && later.iter().any(supersedes)
+        && (event.shared.is_some() || later.iter().any(supersedes))
         && earlier.iter().any(is_start);
     can_go.then_some(at)
 }

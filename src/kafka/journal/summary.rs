@@ -32,7 +32,7 @@ use crate::{
 
 /// Raise this when a control event or a command gains a field or a kind, or a journal keeps other records than before.
 /// A summary from another release would lack what this one needs.
-const VERSION: i32 = 1;
+const VERSION: i32 = 2;
 /// A summary is renewed when its topic has grown by about this many offsets. A shorter topic has no summary.
 pub const INTERVAL: i64 = 2000;
 /// Well below the brokers' default limit for a record.

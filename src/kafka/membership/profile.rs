@@ -39,9 +39,12 @@ pub fn source_profile(pipeline: &Pipeline) -> Result<Profile> {
         withholding: withholding(&options),
         settings: options_hash(options),
     });
+    // A process must read every database of the tables that it has, so those with other `databases` share none.
+    let servers = source.by_server().into_iter().filter(|_| source.has_many_databases());
+    let databases: String = servers.map(|it| format!("{:?}", (it.databases, it.prefix))).collect();
     Ok(Profile {
         service: SOURCE.to_owned(),
-        settings: stable_hash(&format!("{settings:?}")),
+        settings: stable_hash(&format!("{settings:?}{databases}")),
         entries: entries.collect(),
     })
 }

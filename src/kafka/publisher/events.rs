@@ -69,6 +69,22 @@ impl Events {
         self.bytes.len()
     }
 
+    /// Each event's value, in the order in which they were added.
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.records.iter().map(|record| &self.bytes[record.key_end..record.value_end])
+    }
+
+    /// An empty buffer for these events in another encoding. It takes over all that goes with them.
+    pub fn successor(&mut self) -> Events {
+        let (side_records, reserved) = (std::mem::take(&mut self.side_records), std::mem::take(&mut self.reserved));
+        Events {
+            expected: (self.size() + 64 * self.count(), self.count()),
+            side_records,
+            reserved,
+            ..Events::default()
+        }
+    }
+
     /// Takes the events, and leaves an empty buffer that expects a little more than as many.
     pub fn take(&mut self) -> Events {
         let expected = (self.size().min(1 << 20) * 9 / 8, self.count() * 9 / 8);

@@ -8,6 +8,7 @@ use std::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Events;
+use crate::model::hash::random_id;
 use crate::{
     kafka::journal::Journal,
     model::{
@@ -29,12 +30,28 @@ pub struct Batch {
     pub control: Vec<ControlEvent>,
     /// Boxed, because every future that passes a batch on would hold a copy, and each table has those futures.
     pub checkpoint: Box<Checkpoint>,
+    /// In a shared table, the checkpoint of the tenant that the batch comes from.
+    pub tenant: Option<TenantRecord>,
+}
+
+/// A record of the checkpoints topic.
+pub struct TenantRecord {
+    pub key: String,
+    /// Empty for a tombstone.
+    pub json: Arc<[u8]>,
+    pub is_in_snapshot: bool,
 }
 
 impl Batch {
+    pub fn new(events: Events, control: Vec<ControlEvent>, checkpoint: Box<Checkpoint>) -> Batch {
+        Batch { events, control, checkpoint, tenant: None }
+    }
+
     /// Whether more is likely to follow at once, because the batch is full or its table is in a snapshot.
     pub(super) fn is_bulk(&self) -> bool {
-        self.events.size() >= BATCH_BYTES || self.checkpoint.snapshot.is_some()
+        self.events.size() >= BATCH_BYTES
+            || self.checkpoint.snapshot.is_some()
+            || self.tenant.as_ref().is_some_and(|tenant| tenant.is_in_snapshot)
     }
 }
 
@@ -70,18 +87,28 @@ impl Publisher {
     pub(super) fn new(commands: Journal<Commands>, committed: CommittedCheckpoints) -> (Publisher, Inbox) {
         let (sender, requests) = mpsc::channel();
         let space = Arc::new(Semaphore::new(QUEUE_BYTES));
-        let run = fastrand::i64(1..1 << 53);
+        let run = random_id();
         (Publisher { run, requests: sender, space: space.clone(), commands, committed }, Inbox { requests, space })
     }
 
     /// Queues a batch, and waits only if the queue is full. Use [`Publisher::flush`] to wait for the commit.
     pub async fn publish(&self, mut batch: Batch) -> Result<()> {
-        let Checkpoint { table, continuity, next_command, run, .. } = &mut *batch.checkpoint;
-        *run = Some(self.run);
-        continuity.request_ms = Some(self.commands.with(|commands| commands.last_request_ms(table, *next_command))?);
+        self.stamp(&mut batch.checkpoint)?;
         let size = batch.events.size().clamp(4096, QUEUE_BYTES) as u32;
         let space = self.space.clone().acquire_many_owned(size).await.map_err(ended)?;
         self.requests.send(Request::Publish(batch, space)).map_err(ended)
+    }
+
+    /// Gives a checkpoint this run's id, and the time of the last request that it acknowledges.
+    pub fn stamp(&self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let request_ms = self.commands.with(|all| all.last_request_ms(checkpoint.name(), checkpoint.next_command))?;
+        (checkpoint.run, checkpoint.continuity.request_ms) = (Some(self.run), Some(request_ms));
+        Ok(())
+    }
+
+    /// A handle with another run's id, for a tenant that starts while the others go on.
+    pub fn for_new_run(&self) -> Publisher {
+        Publisher { run: random_id(), ..self.clone() }
     }
 
     /// The random id that every checkpoint of this publisher gets as its [`Checkpoint::run`].

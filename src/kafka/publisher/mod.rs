@@ -35,6 +35,6 @@ mod wakeup;
 
 pub use diagnosis::Failure;
 pub use events::Events;
-pub use handle::{BATCH_BYTES, Batch, Publisher};
+pub use handle::{BATCH_BYTES, Batch, Publisher, TenantRecord};
 pub use size_limit::EventLimit;
 pub use transactions::{Outcome, Transactions};

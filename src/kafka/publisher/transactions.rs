@@ -122,18 +122,20 @@ impl Transactions {
         let opened = Instant::now();
         // For each stream, its last checkpoint and the number of its events in this transaction.
         let mut reached = BTreeMap::<usize, (Box<Checkpoint>, u64)>::new();
-        let (mut waiting, mut report, mut has_events) = (Vec::new(), None, false);
+        let (mut waiting, mut reports, mut tenants, mut has_events) =
+            (Vec::new(), BTreeMap::new(), BTreeMap::new(), false);
         self.producer.begin()?;
         let (mut next, mut linger_until) = (Some(first), opened + LINGER);
         while let Some(request) = next {
             match request {
                 Request::Flush(sender) => waiting.push(sender),
-                Request::Report(newer) => report = Some(newer),
-                Request::Publish(batch, _space) => {
+                Request::Report(report) => _ = reports.insert(report.key(), report),
+                Request::Publish(mut batch, _space) => {
                     has_events |= batch.events.count() > 0 || !batch.control.is_empty();
                     if batch.is_bulk() {
                         linger_until = Instant::now() + BULK_LINGER;
                     }
+                    tenants.extend(batch.tenant.take().map(|tenant| (tenant.key, tenant.json)));
                     if self.postponed.contains_key(&batch.checkpoint.table) {
                         self.send_postponed(control_schema)?;
                     }
@@ -156,8 +158,12 @@ impl Transactions {
             let json = serde_json::to_vec(checkpoint).expect("a checkpoint is JSON");
             self.producer.send_one(&topic, &checkpoint.table.key(), &json)?;
         }
-        if let Some(report) = report {
-            self.producer.send_one(&topic, &report.key(), &serde_json::to_vec(&report).expect("a report is JSON"))?;
+        // Whoever reads a tenant's position has then read the offsets that its events lie below.
+        for (key, json) in tenants {
+            self.producer.send_one(&topic, &key, &json)?;
+        }
+        for (key, report) in reports {
+            self.producer.send_one(&topic, &key, &serde_json::to_vec(&report).expect("a report is JSON"))?;
         }
         self.producer.flush()?;
         crash_point("source.before_commit");

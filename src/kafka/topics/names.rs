@@ -1,5 +1,8 @@
 //! The names and settings of a pipeline's topics, and the names of its groups and transactional ids.
 
+use ring::digest::{SHA256, digest};
+
+use crate::model::StreamName;
 use crate::{
     config::{self, TableOptions},
     kafka::admin::TopicSpec,
@@ -124,8 +127,12 @@ impl Topics {
 
     /// The topic in which a table in watermark mode records the keys that it has published. Its prefix differs from
     /// that of the data topics, so that a subscription pattern for those does not match it.
-    pub fn published_keys(&self, kafka: &config::Kafka, table: &TableName, options: &TableOptions) -> Topic {
-        let mut topic = self.data(kafka, "published-keys", table, options, true);
+    pub fn published_keys(&self, kafka: &config::Kafka, name: StreamName<'_>, options: &TableOptions) -> Topic {
+        let mut topic = self.data(kafka, "published-keys", name.table, options, true);
+        if name.database.is_some() {
+            topic.name.truncate(MAX_NAME - 2 * SUFFIX);
+            topic.name += &format!("-{}", hex::encode(&digest(&SHA256, name.key().as_bytes()).as_ref()[..8]));
+        }
         topic.settings.retain(|(name, _)| *name == "max.message.bytes");
         topic.settings.extend(self.checkpoints().settings);
         Topic { partitions: 1, ..topic }

@@ -38,7 +38,7 @@ pub async fn check(
     };
     Ok(Some(match options.on_gap {
         OnGap::Reload => Finding::note(format!("{cause}, so the source will reload it")),
-        OnGap::Stop => Finding::problem(format!("{cause}. To reload it, {}", live.entry.name.reload_remedy())),
+        OnGap::Stop => Finding::problem(format!("{cause}. To reload it, {}", checkpoint.name().reload_remedy())),
     }))
 }
 

@@ -44,7 +44,7 @@ impl KafkaState {
     /// Whether a reload of the table is due that the source has not begun yet.
     pub fn awaits_reload(&self, table: &TableName) -> bool {
         let checkpoint = self.checkpoints.tables.get(table);
-        checkpoint.is_some_and(|it| it.owes_reload() || self.commands.wants_snapshot(table, it.next_command))
+        checkpoint.is_some_and(|it| it.owes_reload() || self.commands.wants_snapshot(it.name(), it.next_command))
     }
 
     /// Marks, in memory only, the checkpoints whose topics have lost records. The source's next start would find the

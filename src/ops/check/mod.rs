@@ -5,6 +5,7 @@
 
 mod capture_instances;
 mod database;
+mod databases;
 mod event_hubs;
 mod gaps;
 mod groups;
@@ -21,7 +22,10 @@ mod topics;
 
 use self::{kafka_state::KafkaState, plan::Plan};
 pub use self::{report::Report, script::script};
+use super::databases::require_many;
 use super::{acls, status, stored};
+use crate::model::{Databases, Result};
+use crate::source::binding::require_same_kind;
 use crate::{
     config::Pipeline,
     format::registry::Registry,
@@ -29,7 +33,8 @@ use crate::{
     model::finding::Finding,
 };
 
-pub async fn check(pipeline: &Pipeline) -> Report {
+pub async fn check(pipeline: &Pipeline, chosen: &Databases) -> Result<Report> {
+    require_many(chosen, pipeline.has_many_databases())?;
     let (mut report, mut kafka) = (Report::default(), Report::default());
     let (stored, registry) =
         tokio::join!(KafkaState::read(pipeline), async { Registry::new(&pipeline.registry)?.reach().await });
@@ -48,7 +53,11 @@ pub async fn check(pipeline: &Pipeline) -> Report {
             Err(error) => kafka.add("Kafka", [Finding::note(format!("a stopped table may not show here: {error}"))]),
         }
     }
+    if pipeline.source.is_some() {
+        report.attempt("[source]", require_same_kind(pipeline, &stored.checkpoints.tables));
+    }
     let plan = match &pipeline.source {
+        Some(source) if source.has_many_databases() => databases::check(pipeline, chosen, &stored, &mut report).await?,
         Some(_) => source::check(pipeline, &mut stored, &mut report).await,
         None => Plan::of_stored(pipeline, &stored.checkpoints),
     };
@@ -68,5 +77,5 @@ pub async fn check(pipeline: &Pipeline) -> Report {
         groups::check_modes(&plan, &mut report);
         target::check(pipeline, sink, &plan, &stored, &mut report).await;
     }
-    report
+    Ok(report)
 }

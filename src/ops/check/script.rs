@@ -1,18 +1,51 @@
 //! `tailrace check --sql`: the fixes for SQL Server, as one script for a DBA.
 
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 
+use futures_util::StreamExt;
+
+use super::{databases, plan::Plan};
 use super::{kafka_state::KafkaState, report::Report, source};
 use crate::{
     config::Pipeline,
     model::{Result, finding::Severity},
     sqlserver::{platform::Platform, quote::comment, setup},
 };
+use crate::{config::Source, model::Databases, ops::databases::require_many, sqlserver::instance::Listed};
 
 /// Contacts only SQL Server. If the login cannot even connect, the script is written from the pipeline file alone.
-pub async fn script(pipeline: &Pipeline) -> Result<(String, Report)> {
-    let (config, mut report) = (pipeline.source()?, Report::default());
-    let plan = source::check(pipeline, &mut KafkaState::default(), &mut report).await;
+pub async fn script(pipeline: &Pipeline, chosen: &Databases) -> Result<(String, Report)> {
+    require_many(chosen, pipeline.has_many_databases())?;
+    let (mut report, mut stored) = (Report::default(), KafkaState::default());
+    if !pipeline.has_many_databases() {
+        let plan = source::check(pipeline, &mut stored, &mut report).await;
+        return Ok((of_database(pipeline, pipeline.source()?, &plan, &report), report));
+    }
+    let (found, elsewhere) = (databases::list(pipeline, chosen, &stored, &mut report).await?, BTreeSet::new());
+    let problems = report.findings.iter().filter(|(_, finding)| finding.blocks());
+    let mut batches: Vec<String> = problems.map(|(subject, it)| comment(&format!("{subject}: {}", it.text))).collect();
+    let mut checked = std::pin::pin!(databases::check_each(pipeline, &found, &stored, &elsewhere));
+    while let Some((found, plan, mut own)) = checked.next().await {
+        let Listed { label, obstacle, is_online, .. } = &found.listed;
+        let place = comment(&format!("{label}, on {}", found.instance.address()));
+        match obstacle.as_ref().filter(|_| !is_online) {
+            Some(obstacle) => {
+                batches.push(format!("{place}\n{}", comment(&format!("It {obstacle}, and is left out."))))
+            }
+            None if own.findings.iter().any(|(_, it)| it.blocks() || it.needs_lookup || !it.statements.is_empty()) => {
+                // If a database cannot be entered, its batch ends there, and its statements do not run in another.
+                batches.push(format!("{place}\n{}\nGO", of_database(pipeline, &found.config(), &plan, &own)));
+            }
+            None => {}
+        }
+        report.has_usage_error |= own.has_usage_error;
+        report.findings.append(&mut own.findings);
+    }
+    Ok((if batches.is_empty() { comment("Nothing is missing.") } else { batches.join("\n\n") }, report))
+}
+
+fn of_database(pipeline: &Pipeline, config: &Source, plan: &Plan, report: &Report) -> String {
     let server_info = plan.database.as_ref().map(|database| &database.server_info);
     let user = server_info.map_or(config.user.as_str(), |server_info| &server_info.user);
     let platform = server_info.map_or(Platform::of_host(&config.host), |server_info| server_info.platform);
@@ -51,5 +84,5 @@ pub async fn script(pipeline: &Pipeline) -> Result<(String, Report)> {
     } else if findings.is_empty() {
         lines.push(comment("Nothing is missing."));
     }
-    Ok((lines.join("\n"), report))
+    lines.join("\n")
 }

@@ -1,6 +1,7 @@
 //! Checks the source: the login, the binding, the `[[tables]]` patterns, and then each selected table.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 
@@ -9,7 +10,6 @@ use crate::{
     config::{Pipeline, TableOptions, Write},
     model::{
         Code, Result,
-        binding::SOURCE,
         checkpoint::Presence,
         cursor::Mode,
         finding::{Finding, record},
@@ -25,22 +25,28 @@ use crate::{
 /// SQL Server's error for a missing permission on an object.
 const PERMISSION_DENIED: Code = Code::SqlServer(229);
 /// The subject of findings that concern no single table.
-const SERVER: &str = "SQL Server";
+pub const SERVER: &str = "SQL Server";
 
 /// Also updates the checkpoints in `stored`, in memory only, as the source would when it starts on this database.
 pub async fn check(pipeline: &Pipeline, stored: &mut KafkaState, report: &mut Report) -> Plan {
-    let outcome = check_connected(pipeline, stored, report).await;
+    let Some(found) = report.attempt(SERVER, SourceDatabase::connect(pipeline).await) else { return Plan::default() };
+    let Database { name, server_info, .. } = &found.database;
+    report.add(SERVER, [Finding::ok(format!("logged in to {name} as {}", server_info.user))]);
+    let outcome = check_connected(pipeline, found, (stored, &BTreeSet::new()), report).await;
     report.attempt(SERVER, outcome).unwrap_or_default()
 }
 
-async fn check_connected(pipeline: &Pipeline, stored: &mut KafkaState, report: &mut Report) -> Result<Plan> {
-    let config = pipeline.source()?;
-    let found = SourceDatabase::connect(pipeline).await?;
-    let SourceDatabase { server, database, listing, .. } = &found;
-    report.add(SERVER, [Finding::ok(format!("logged in to {} as {}", database.name, database.server_info.user))]);
+/// `elsewhere` is as for [`withholding::misspelt`].
+pub async fn check_connected(
+    pipeline: &Pipeline,
+    found: SourceDatabase,
+    (stored, elsewhere): (&mut KafkaState, &BTreeSet<String>),
+    report: &mut Report,
+) -> Result<Plan> {
+    let (config, SourceDatabase { server, database, listing, service, .. }) = (pipeline.source()?, &found);
     report.attempt(SERVER, Clock::new(server, config.time_zone.as_deref()).await);
     let checkpoints = &mut stored.checkpoints.tables;
-    let verdict = found.check_binding(&pipeline.name, stored.commands.binding(SOURCE).cloned(), checkpoints).await?;
+    let verdict = found.check_binding(&pipeline.name, stored.commands.binding(service).cloned(), checkpoints).await?;
     let binding = report.attempt(SERVER, verdict.require());
     if let Some(binding) = &binding {
         found.adopt(binding, checkpoints).await?;
@@ -56,7 +62,7 @@ async fn check_connected(pipeline: &Pipeline, stored: &mut KafkaState, report: &
         report
             .add("[[tables]]", [if database.server_info.sees_definitions { finding } else { finding.after_lookup() }]);
     }
-    let misspelt = withholding::misspelt(pipeline, server, listing, &stored.checkpoints).await?;
+    let misspelt = withholding::misspelt(pipeline, server, listing, &stored.checkpoints, elsewhere).await?;
     report.add("the pipeline file", misspelt.into_iter().map(Finding::problem));
     let inspections = selected.iter().map(async |(name, options)| {
         let checkpoint = checkpoints.get(name).filter(|checkpoint| checkpoint.presence == Presence::Present);

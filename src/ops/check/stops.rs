@@ -30,7 +30,7 @@ use crate::{
 pub fn at_source(pipeline: &Pipeline, stored: &KafkaState, report: &mut Report) {
     let checkpoints = &stored.checkpoints.tables;
     let selected = pipeline.tables.select_for_sink(checkpoints.keys());
-    for (table, event) in ddl::held_at_source(pipeline, checkpoints, &stored.log, &stored.commands) {
+    for (table, event) in ddl::held_at_source(pipeline, &stored.checkpoints, &stored.log, &stored.commands) {
         report.add(&table, selected.contains_key(&table).then(|| Finding::problem(ddl::report_hold(&event))));
     }
     for (table, options) in selected.iter().filter(|(table, _)| !stored.awaits_reload(table)) {

@@ -42,6 +42,7 @@ pub fn state(
         position: String::new(),
         ts_ms: 0,
         reason: None,
+        shared: None,
         shape: Arc::new(plan.shapes.get(table)?.clone()),
         ddl: None,
         digests: Vec::new(),

@@ -10,6 +10,8 @@ use std::{
 
 use tracing::warn;
 
+use crate::kafka::checkpoints::Checkpoints;
+use crate::model::{StreamName, cursor::Mode, union};
 use crate::{
     config::Pipeline,
     format::registry::Registry,
@@ -39,6 +41,7 @@ pub struct Inventory {
     pub subjects: Vec<String>,
     pub states: Vec<TableState>,
     pub work_tables: Vec<String>,
+    /// Those that have a position. In a pipeline with `databases` they are the tenants', in order of database.
     pub checkpoints: Vec<Checkpoint>,
     /// The source database's current name and platform, if it was reached.
     pub database: Option<(String, Platform)>,
@@ -80,8 +83,10 @@ impl Inventory {
             checkpoints::read(&cluster, Until::LastStableOffset),
             provision::list_topics(&cluster)
         )?;
+        let mut tenants: Vec<Checkpoint> =
+            stored.tenants().map(|it| Checkpoint { shape: union::empty(), ..it }).collect();
+        let source = own_source(pipeline, &commands, &stored).await?;
         let mut checkpoints = stored.tables;
-        let source = own_source(pipeline, &commands, &checkpoints).await?;
 
         let announced = log.values().flatten().map(|event| (event.topic.clone(), event.table.clone()));
         let mut owners: BTreeMap<String, TableName> =
@@ -96,9 +101,11 @@ impl Inventory {
             }
         }
 
-        for table in owners.values().cloned().collect::<Vec<_>>() {
-            owners.insert(cluster.topics.published_keys(&cluster.config, &table, &Default::default()).name, table);
-        }
+        let watermarked = tenants.iter().filter(|it| it.mode == Mode::Watermark).map(Checkpoint::name);
+        let keys_topic = |name: StreamName<'_>| {
+            (cluster.topics.published_keys(&cluster.config, name, &Default::default()).name, name.table.clone())
+        };
+        owners.extend(owners.values().map(StreamName::from).chain(watermarked).map(keys_topic).collect::<Vec<_>>());
 
         let pool = pipeline.sink.as_ref().map(|sink| SessionPool::new(&pipeline.name, sink)).transpose()?;
         let mut target = InTarget::default();
@@ -111,7 +118,8 @@ impl Inventory {
         let known = owners.values().chain(target.states.iter().map(|state| &state.table));
         let tables = pattern.map(|pattern| table_argument::select(pattern, &known.cloned().collect())).transpose()?;
         let is_chosen = |table: &TableName| tables.as_ref().is_none_or(|tables| tables.contains(table));
-        checkpoints.retain(|table, _| is_chosen(table));
+        checkpoints.retain(|table, it| is_chosen(table) && it.sharing.is_none());
+        tenants.retain(|it| is_chosen(&it.table));
         target.states.retain(|state| is_chosen(&state.table));
         let data = owners.iter().filter(|(_, table)| is_chosen(table)).map(|(topic, _)| topic.clone()).collect();
         let mut topics = OwnedTopics { data, shared: Vec::new() };
@@ -133,7 +141,7 @@ impl Inventory {
         Ok(Inventory {
             other_sinks: other_sinks(&commands, target.binding.as_ref()),
             database: source.map(|source| (source.database.name, source.database.server_info.platform)),
-            checkpoints: checkpoints.into_values().collect(),
+            checkpoints: checkpoints.into_values().chain(tenants).collect(),
             states: target.states,
             work_tables: target.work_tables,
             cluster,
@@ -151,13 +159,17 @@ impl Inventory {
 /// Connects to the source and checks its binding. An unreachable source gives `None`, because a database that is gone
 /// is a common reason to destroy its pipeline. But it is an error if the file also names another address than the
 /// bound one.
-async fn own_source(
-    pipeline: &Pipeline,
-    commands: &Commands,
-    checkpoints: &BTreeMap<TableName, Checkpoint>,
-) -> Result<Option<SourceDatabase>> {
-    let bound = commands.binding(SOURCE);
+async fn own_source(pipeline: &Pipeline, commands: &Commands, stored: &Checkpoints) -> Result<Option<SourceDatabase>> {
+    let (bound, checkpoints) = (commands.binding(SOURCE), &stored.tables);
     let Some(config) = &pipeline.source else { return Ok(None) };
+    source::binding::require_same_kind(pipeline, checkpoints)?;
+    if config.has_many_databases() {
+        match source::Servers::connect(pipeline).await {
+            Ok(servers) => servers.require_own(pipeline, commands, stored).await?,
+            Err(error) => warn!("going on without the source: {error}"),
+        }
+        return Ok(None);
+    }
     match SourceDatabase::connect(pipeline).await {
         Ok(found) => {
             found.check_binding(&pipeline.name, bound.cloned(), checkpoints).await?.require().map(|_| Some(found))
@@ -224,7 +236,7 @@ impl InTarget {
 
 fn other_sinks(commands: &Commands, own: Option<&Binding>) -> Vec<Binding> {
     let services = commands.entries.iter().filter_map(|(_, command)| match &command.request {
-        Request::Rebind(binding) if binding.service != SOURCE => Some(binding.service.as_str()),
+        Request::Rebind(binding) if !binding.service.starts_with(SOURCE) => Some(binding.service.as_str()),
         _ => None,
     });
     let bound = services.collect::<BTreeSet<_>>().into_iter().filter_map(|service| commands.binding(service));

@@ -6,6 +6,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{inventory::Inventory, running::require_stopped};
+use crate::model::checkpoint::Checkpoint;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, Record, provision},
@@ -41,18 +42,23 @@ pub async fn remove(pipeline: &Pipeline, inventory: &Inventory) -> Result<()> {
         provision::delete_group(cluster, group).await?;
     }
     match &inventory.tables {
-        Some(tables) => write_tombstones(cluster, tables).await,
+        Some(tables) => write_tombstones(cluster, tables, &inventory.checkpoints).await,
         None => provision::delete_topics(cluster, &topics.shared).await,
     }
 }
 
 /// The internal topics stay when only some tables are destroyed. Tombstones make their readers ignore those
 /// tables' status, checkpoints and control events.
-async fn write_tombstones(cluster: &Arc<Cluster>, tables: &BTreeSet<TableName>) -> Result<()> {
+async fn write_tombstones(
+    cluster: &Arc<Cluster>,
+    tables: &BTreeSet<TableName>,
+    checkpoints: &[Checkpoint],
+) -> Result<()> {
     let topics = &cluster.topics;
+    let tenants = checkpoints.iter().filter(|it| it.tenancy.is_some()).map(|it| it.name().key());
     let keys = [
         (topics.status().name, status::reports(cluster).await?.keys_of(tables)),
-        (topics.checkpoints().name, tables.iter().map(TableName::key).collect()),
+        (topics.checkpoints().name, tenants.chain(tables.iter().map(TableName::key)).collect()),
         (topics.control().name, tables.iter().map(TableName::to_string).collect()),
     ];
     let present = provision::list_topics(cluster).await?;

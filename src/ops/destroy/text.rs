@@ -57,24 +57,29 @@ pub fn describe(inventory: &Inventory, pattern: Option<&Pattern>, is_removed: bo
 
 /// The statements with which a DBA can turn CDC and Change Tracking off for the destroyed tables.
 fn capture_script(inventory: &Inventory) -> Option<String> {
-    let label = &inventory.checkpoints.first()?.database;
-    let (database, platform) = inventory.database.clone().unwrap_or((label.clone(), Platform::SqlServer));
-    let mut statements: Vec<String> = inventory.checkpoints.iter().flat_map(turn_off).collect();
+    let by_database = inventory.checkpoints.chunk_by(|one, other| one.database == other.database);
+    let scripts: Vec<String> = by_database.filter_map(|checkpoints| turn_off_all(inventory, checkpoints)).collect();
+    let heading = comment("Capture stays on. If nothing else reads these tables' changes, a DBA can turn it off:");
+    (!scripts.is_empty()).then(|| format!("{heading}\n{}", scripts.join("\nGO\n")))
+}
+
+/// The part of that script for the one database that has these checkpoints.
+fn turn_off_all(inventory: &Inventory, checkpoints: &[Checkpoint]) -> Option<String> {
+    let (first, mut statements) = (&checkpoints[0], checkpoints.iter().flat_map(turn_off).collect::<Vec<_>>());
     if statements.is_empty() {
         return None;
     }
-    if inventory.checkpoints.iter().any(|checkpoint| matches!(checkpoint.cursor, Cursor::Cdc(_))) {
+    let tenant = first.tenancy.map(|_| &first.binding.identity);
+    let name = tenant.map_or(&first.database, |identity| &identity.database);
+    let (database, platform) = inventory.database.clone().unwrap_or((name.clone(), Platform::SqlServer));
+    if checkpoints.iter().any(|checkpoint| matches!(checkpoint.cursor, Cursor::Cdc(_))) {
         statements.push(teardown::disable_unused_cdc(&database, platform));
     }
-    if inventory.checkpoints.iter().any(|checkpoint| matches!(checkpoint.cursor, Cursor::Tracking(_))) {
+    if checkpoints.iter().any(|checkpoint| matches!(checkpoint.cursor, Cursor::Tracking(_))) {
         statements.push(teardown::DISABLE_UNUSED_TRACKING.to_owned());
     }
-    Some(format!(
-        "{}\n{}\n{}",
-        comment("Capture stays on. If nothing else reads these tables' changes, a DBA can turn it off:"),
-        setup::use_database(&database),
-        statements.join("\n")
-    ))
+    let server = tenant.map(|identity| comment(&format!("On {}:", identity.address)));
+    Some(server.into_iter().chain([setup::use_database(&database)]).chain(statements).collect::<Vec<_>>().join("\n"))
 }
 
 fn turn_off(checkpoint: &Checkpoint) -> Vec<String> {

@@ -3,6 +3,8 @@
 
 use metrics_exporter_prometheus::PrometheusBuilder;
 
+use crate::metrics::DATABASES;
+use crate::ops::status::databases::WORST_FIRST;
 use crate::{
     metrics::*,
     ops::status::{Service, overview::Side},
@@ -41,6 +43,11 @@ fn set(service: &Service) {
         LOG_USED.set(&[], log.usage.used_bytes as f64);
         LOG_SIZE.set(&[], log.usage.size_bytes as f64);
         LOG_BLOCKED.set(&[("reason", &log.usage.reuse_wait)], log.blocked.into());
+    }
+    // There is no series for each database, since there may be thousands.
+    for state in WORST_FIRST.into_iter().filter(|_| !service.databases.is_empty()) {
+        let count = service.databases.iter().filter(|line| line.state == state).count();
+        DATABASES.set(&[("state", &state.to_string())], count as f64);
     }
     for line in &service.tables {
         let table = ("table", line.table.as_str());

@@ -17,7 +17,7 @@ pub struct Connection {
     /// A host, or `host,port`, `host:port` or `host\instance`.
     pub host: Option<String>,
     pub port: Option<u16>,
-    pub database: Option<String>,
+    pub databases: Vec<String>,
     pub user: Option<String>,
     pub tenant_id: Option<String>,
     pub ca_file: Option<PathBuf>,
@@ -98,10 +98,13 @@ impl Connection {
         let (host, instance, port) = split_address(&address);
         let port = port.map(str::to_owned).or(given.get(&["portnumber", "port"])).map(|port| port.parse::<u16>());
         let port = self.port.or(port.transpose().map_err(|_| Error::usage("the port must be a number up to 65535"))?);
-        let database = self
-            .database
-            .or(given.get(&["database", "initialcatalog", "databasename"]))
-            .ok_or_else(|| missing("database"))?;
+        let in_string =
+            || given.get(&["database", "initialcatalog", "databasename"]).ok_or_else(|| missing("database"));
+        let database: (&str, Value) = match &self.databases[..] {
+            [] => ("database", in_string()?.into()),
+            [one] if !one.contains(['*', '?']) => ("database", one.as_str().into()),
+            many => ("databases", many.to_vec().into()),
+        };
 
         let is_principal = given.is("authentication", &["ActiveDirectoryServicePrincipal"]);
         if is_principal && self.tenant_id.is_none() {
@@ -149,7 +152,7 @@ impl Connection {
             ("host", Some(host.into())),
             ("port", port.map(|port| i64::from(port).into())),
             ("instance", instance.map(str::to_owned).or(given.get(&["instancename"])).map(Value::from)),
-            ("database", Some(database.into())),
+            (database.0, Some(database.1)),
             ("encrypt", given.is("encrypt", &["strict"]).then(|| "strict".into())),
             ("ca_file", ca_file.map(|path| path.display().to_string().into())),
             (
@@ -184,7 +187,7 @@ mod tests {
             string: Some(string.to_owned()),
             host: None,
             port: None,
-            database: None,
+            databases: Vec::new(),
             user: None,
             tenant_id: None,
             ca_file: None,

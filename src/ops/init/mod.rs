@@ -5,10 +5,14 @@ mod entries;
 mod sink;
 mod toml_keys;
 
+use std::collections::BTreeSet;
 use std::{fs::OpenOptions, io::Write, path::Path};
 
 pub use self::connection::Connection;
 use self::toml_keys::{line, lines};
+use crate::config::Source;
+use crate::model::tenant::ALL_DATABASES;
+use crate::sqlserver::instance::Instance;
 use crate::{
     config::Pipeline,
     model::{Error, Result},
@@ -32,11 +36,16 @@ pub async fn init(path: &Path, request: Request) -> Result<String> {
         )));
     }
     let login = request.connection.resolve()?;
-    let server = Server::new(&login.source)?;
+    let (server, sample) = match login.source.has_many_databases() {
+        true => first_of_many(&login.source).await.map(|(server, note)| (server, Some(note)))?,
+        false => (Server::new(&login.source)?, None),
+    };
     let database = catalog::database(&server).await?;
     let tables = entries::choose(&server, &database).await?;
 
-    let legal = database.name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    let stem = login.source.databases.0.first().map_or(&*database.name, |it| it.trim_matches(['*', '?', '_', '-']));
+    let stem = if stem.is_empty() { ALL_DATABASES } else { stem };
+    let legal = stem.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     let name = request.name.unwrap_or_else(|| legal.chars().take(64).collect());
     let text = format!(
         r#"# `tailrace check` says what is still missing, and `tailrace schema` describes every key.
@@ -64,9 +73,25 @@ pub async fn init(path: &Path, request: Request) -> Result<String> {
     let written = options.open(path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|cause| Error::process(format!("cannot write {}: {cause}", path.display())))?;
     Ok(format!(
-        "Wrote {}: {}.\n{}Review it, then run `tailrace check`.",
+        "Wrote {}: {}.\n{}{}Review it, then run `tailrace check`.",
         path.display(),
         tables.summary,
+        sample.unwrap_or_default(),
         login.secret.map(|(key, variable)| format!("It takes the {key} from {variable}. ")).unwrap_or_default()
     ))
+}
+
+/// The first of the `databases` that can be read, whose tables stand for those of all, and a line that says so.
+async fn first_of_many(source: &Source) -> Result<(Server, String)> {
+    let master = source.by_server().swap_remove(0);
+    let instance = Instance::connect(master.clone(), Server::new(&master)?).await?;
+    let listed = instance.list(&BTreeSet::new()).await?;
+    let Some(first) = listed.iter().min_by_key(|it| it.obstacle.is_some()) else {
+        return Err(Error::process(format!(
+            "no database matches {}. Correct --database, or see that the login has VIEW ANY DATABASE",
+            source.databases
+        )));
+    };
+    let note = format!("Databases that match now: {}. The tables are those of {}.\n", listed.len(), first.name);
+    Ok((instance.database(&first.name)?, note))
 }

@@ -53,7 +53,7 @@ pub async fn compare(
     let (sources, columns): (Vec<_>, Vec<_>) = state.loaded().map(|(source, target)| (source, target.clone())).unzip();
     let forms: Vec<Form> = sources.iter().map(|source| Form::of(source.sql_type)).collect();
     let mut found = Vec::new();
-    let live = LiveRows { state: &state, columns: &columns, swept_below: 0 };
+    let live = LiveRows { state: &state, columns: &columns, swept_below: 0, database: None };
     let keep = |row: &[Value<'_>]| {
         found.push(forms.iter().zip(row).map(|(form, value)| canonicalize(*form, *value)).collect::<Vec<_>>())
     };

@@ -70,7 +70,7 @@ pub async fn selftest(
 /// Removes the self-test's objects from Kafka, the registry, the target and the source. A failure in one does not
 /// keep the others from being cleaned.
 async fn clean_up(pipeline: &Pipeline, scratch: &mut Scratch, pool: &SessionPool) -> Result<()> {
-    let destroyed = destroy::destroy(pipeline, None, true).await;
+    let destroyed = destroy::destroy(pipeline, None, &Default::default(), true).await;
     let dropped = async { pool.lease().await?.drop_schema(&pipeline::target_schema(&scratch.schema)).await }.await;
     pool.close().await;
     destroyed.map(drop).and(dropped).and(scratch.clean_up().await)

@@ -26,7 +26,8 @@ pub fn derive(mut pipeline: Pipeline, database: &str) -> Result<(Pipeline, Strin
     if database.trim().is_empty() || SYSTEM_DATABASES.iter().any(|system| names::same(system, database.trim_end())) {
         return Err(Error::usage("--database must name a scratch database of your own, such as `scratch`"));
     }
-    if names::same(source.database.trim_end(), database.trim_end()) {
+    let is_among_many = source.has_many_databases() && source.databases.contains(database.trim_end());
+    if is_among_many || names::same(source.database.trim_end(), database.trim_end()) {
         return Err(Error::usage(
             "--database names the database that the pipeline reads. The self-test makes tables and turns capture on, \
              so give it an empty one on the same server",
@@ -46,7 +47,7 @@ pub fn derive(mut pipeline: Pipeline, database: &str) -> Result<(Pipeline, Strin
     (pipeline.http, pipeline.functions) = (None, None);
     (pipeline.kafka.partitions, pipeline.kafka.retention) = (2, None);
     if let Some(source) = &mut pipeline.source {
-        source.database = database.to_owned();
+        *source = source.with_database(database);
         (source.read_only, source.manage_capture_instances, source.ddl) = (false, true, Vec::new());
         (source.time_precision, source.max_mb_per_second) = (TimePrecision::Exact, None);
         source.poll_interval = Duration::from_millis(100);

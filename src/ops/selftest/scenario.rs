@@ -121,8 +121,14 @@ impl<'a> Scenario<'a> {
     }
 
     async fn verify(&self) -> Result<()> {
-        let options =
-            Options { repair: false, values: true, counts: false, sample: None, wait: Some(Duration::from_secs(10)) };
+        let options = Options {
+            databases: Default::default(),
+            repair: false,
+            values: true,
+            counts: false,
+            sample: None,
+            wait: Some(Duration::from_secs(10)),
+        };
         let found = verify::verify(self.pipeline, None, options).await?;
         found.verdict().inspect_err(|_| warn!("{:.4000}", found.to_string()))
     }

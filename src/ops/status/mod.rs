@@ -2,6 +2,7 @@
 //! them all.
 
 pub(super) mod backlog;
+pub(super) mod databases;
 mod log_use;
 pub(super) mod overview;
 pub(super) mod report;
@@ -21,13 +22,14 @@ use self::{
     backlog::Backlog,
     report::{Report, Reports},
 };
+use crate::model::StreamName;
 use crate::{
     kafka::{
         Cluster,
         journal::{self, Journal},
         reader::{Reader, Until, tombstone},
     },
-    model::{Error, Result, TableName},
+    model::{Error, Result},
     service::{State, blocking},
 };
 
@@ -74,11 +76,15 @@ pub async fn read(cluster: &Arc<Cluster>) -> Result<Vec<Service>> {
 
 /// Why the named service will make no progress on `table`: it is not running, or has stopped the table. `None` if it
 /// should make progress.
-pub fn obstacle(services: &[Service], name: &str, table: &TableName) -> Option<String> {
+pub fn obstacle(services: &[Service], name: &str, StreamName { table, database }: StreamName<'_>) -> Option<String> {
     let mut running = services.iter().filter(|service| service.service == name && service.running).peekable();
     let side = name.split(' ').next().unwrap_or(name);
     if running.peek().is_none() {
         return Some(format!("the {side} is not running"));
+    }
+    let mut own = running.clone().flat_map(|service| &service.databases).filter(|it| Some(&*it.database) == database);
+    if own.any(|it| matches!(it.state, State::Stopped | State::Dropped) || it.stopped.contains(table)) {
+        return Some(format!("the {side} has stopped this table in this database, as `tailrace status` explains"));
     }
     let line = running.flat_map(|service| &service.tables).find(|line| line.name == *table)?;
     matches!(line.state, State::Stopped | State::Suspended | State::Dropped)

@@ -3,6 +3,7 @@
 
 use serde::Serialize;
 
+use super::databases::{self, DatabaseLine};
 use super::{
     backlog::{Backlog, Waiting},
     log_use,
@@ -43,6 +44,9 @@ pub struct Service {
     pub capture_lag_seconds: Option<f64>,
     pub log: Option<Log>,
     pub tables: Vec<TableLine>,
+    /// In a source with `databases`, a line for each, with problems first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub databases: Vec<DatabaseLine>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -97,7 +101,10 @@ impl Service {
     /// Everything that a person should look at now.
     pub fn problems(&self) -> impl Iterator<Item = &String> {
         let tables = self.tables.iter().filter(|table| table.stalled || !table.state.is_healthy());
-        self.error.iter().chain(tables.filter_map(|table| table.detail.as_ref()))
+        // A degraded database has its problem in a table, whose line tells of it.
+        let databases = self.databases.iter().filter(|it| !it.state.is_healthy() && it.state != State::Degraded);
+        let details = tables.map(|table| &table.detail).chain(databases.map(|database| &database.detail));
+        self.error.iter().chain(details.flatten())
     }
 }
 
@@ -121,6 +128,10 @@ pub fn services(processes: &[Process], backlog: &Backlog) -> Vec<Service> {
             )
         });
         let warning = log_use::warning(database);
+        let mut tables: Vec<TableLine> = process.tables.iter().map(line).collect();
+        if processes.iter().any(|process| process.tenants.is_some()) {
+            tables.sort_by_key(|table| table.state.is_healthy() && !table.stalled);
+        }
         let uses_cdc = process.tables.values().any(|table| table.mode.is_some_and(Mode::is_cdc));
         Service {
             service: process.service.clone(),
@@ -134,8 +145,9 @@ pub fn services(processes: &[Process], backlog: &Backlog) -> Vec<Service> {
             error: heartbeat.error.clone().or(silent).or_else(|| unserved(process, processes)),
             capture_lag_seconds: uses_cdc.then(|| seconds(database.capture_lag_ms)),
             log: database.log.clone().map(|usage| Log { usage, blocked: warning.is_some() }),
-            warnings: Vec::from_iter(warning),
-            tables: process.tables.iter().map(line).collect(),
+            warnings: warning.into_iter().chain(process.tenants.iter().flat_map(|it| it.problems.clone())).collect(),
+            tables,
+            databases: databases::lines(process),
         }
     };
     let mut services: Vec<Service> = processes.iter().map(service).collect();

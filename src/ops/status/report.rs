@@ -10,6 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use crate::service::status::Tenants;
 use crate::{
     config::{self, Pipeline},
     kafka::Record,
@@ -39,6 +40,7 @@ pub struct Report {
 pub enum Content {
     Heartbeat(Heartbeat),
     Table { name: TableName, status: TableStatus },
+    Databases { shard: u32, tenants: Tenants },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -65,6 +67,7 @@ pub struct Process {
     pub id: String,
     pub heartbeat: Heartbeat,
     pub tables: BTreeMap<TableName, TableStatus>,
+    pub tenants: Option<Tenants>,
     /// The tables that are assigned to other processes, each with the time since when. This is not published, so it
     /// is empty for every process but the local one.
     pub left_to_others: BTreeMap<TableName, i64>,
@@ -95,6 +98,7 @@ impl Report {
             Content::Heartbeat(Heartbeat { shard: Shard { index: 0, .. }, .. }) => self.service.clone(),
             Content::Heartbeat(heartbeat) => format!("{}#{}", self.service, heartbeat.shard.index),
             Content::Table { name, .. } => format!("{}/{name}", self.service),
+            Content::Databases { shard, .. } => format!("{}#{shard} databases", self.service),
         }
     }
 }
@@ -136,6 +140,7 @@ impl Process {
             id: status_store.process.clone(),
             heartbeat,
             tables,
+            tenants: status.tenants.clone(),
             left_to_others,
         }
     }
@@ -171,11 +176,16 @@ impl Reports {
         self.0.iter().filter(|(_, report)| is_chosen(report)).map(|(key, _)| key.clone()).collect()
     }
 
-    /// For each table of this sink that has satisfied a `wait`, the offset of the latest.
-    pub fn answers<'a>(&'a self, sink: &'a str) -> impl Iterator<Item = (&'a TableName, i64)> {
-        self.0.values().filter_map(move |report| match &report.content {
-            Content::Table { name, status } if report.service == sink => Some((name, status.answered_wait?)),
+    /// The offsets of the `wait` commands that this sink's tables have satisfied. Each comes with its table, and with
+    /// whether the command named only some databases.
+    pub fn answers<'a>(&'a self, sink: &'a str) -> impl Iterator<Item = (&'a TableName, i64, bool)> {
+        let tables = self.0.values().filter_map(move |report| match &report.content {
+            Content::Table { name, status } if report.service == sink => Some((name, status)),
             _ => None,
+        });
+        tables.flat_map(|(name, status)| {
+            let narrow = status.answered_narrow_waits.iter().map(move |offset| (name, *offset, true));
+            narrow.chain(status.answered_wait.map(|offset| (name, offset, false)))
         })
     }
 
@@ -190,6 +200,7 @@ impl Reports {
                 id,
                 heartbeat: heartbeat.clone(),
                 tables: BTreeMap::new(),
+                tenants: None,
                 left_to_others: BTreeMap::new(),
             })
         };
@@ -208,6 +219,10 @@ impl Reports {
             }
         }
         for report in self.0.values() {
+            if let Content::Databases { shard, tenants } = &report.content {
+                let is_its = |it: &&mut Process| it.id == report.process && it.heartbeat.shard.index == *shard;
+                current[first_reported..].iter_mut().filter(is_its).for_each(|it| it.tenants = Some(tenants.clone()));
+            }
             let Content::Table { name, status } = &report.content else { continue };
             // A sink's table may be in a group, so its name does not tell its shard.
             let has_it = |process: &&mut Process| {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::report::{Content, Heartbeat, Report};
+use crate::service::status::Tenants;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, provision},
@@ -29,6 +30,7 @@ pub struct Reporter<'a> {
     /// The status last sent for each table.
     tables: BTreeMap<TableName, TableStatus>,
     heartbeat: Option<(Instant, Heartbeat)>,
+    tenants: Option<Tenants>,
     all_sent: Instant,
     shard: Shard,
     handover_ends: Option<Instant>,
@@ -42,6 +44,7 @@ impl<'a> Reporter<'a> {
             status_store,
             tables: BTreeMap::new(),
             heartbeat: None,
+            tenants: None,
             all_sent: Instant::now(),
             shard: Shard::ALL,
             handover_ends: Some(Instant::now() + HANDOVER),
@@ -61,8 +64,11 @@ impl<'a> Reporter<'a> {
         }
         let whole = !running || self.all_sent.elapsed() >= IDLE_TABLES_EVERY;
         let Some((heartbeat, tables)) = self.changes(running, whole) else { return };
-        let sent = self.send(&heartbeat, &tables).await;
+        let is_new = |tenants: &&Tenants| self.heartbeat.is_none() || self.tenants.as_ref() != Some(tenants);
+        let tenants = self.status_store.status().tenants.as_ref().filter(is_new).cloned();
+        let sent = self.send(&heartbeat, &tables, tenants.clone()).await;
         if sent.is_ok() {
+            self.tenants = tenants.or(self.tenants.take());
             self.heartbeat = Some((Instant::now(), heartbeat));
             self.tables.extend(tables);
             let status = self.status_store.status();
@@ -84,6 +90,7 @@ impl<'a> Reporter<'a> {
         let quiet = self.heartbeat.as_ref().is_some_and(|(at, last)| {
             at.elapsed() < HEARTBEAT_EVERY
                 && (&last.error, &last.database.log) == (&heartbeat.error, &heartbeat.database.log)
+                && self.tenants == status.tenants
                 && self.tables.len() == status.tables.len()
                 && self.tables.values().zip(status.tables.values()).all(|(last, table)| same_state(last, table))
         });
@@ -101,13 +108,19 @@ impl<'a> Reporter<'a> {
         Some((heartbeat, changed.map(|(name, table)| (name.clone(), table.clone())).collect()))
     }
 
-    async fn send(&self, heartbeat: &Heartbeat, tables: &[(TableName, TableStatus)]) -> Result<()> {
+    async fn send(
+        &self,
+        heartbeat: &Heartbeat,
+        tables: &[(TableName, TableStatus)],
+        tenants: Option<Tenants>,
+    ) -> Result<()> {
         let topic = self.cluster.topics.status();
         if self.heartbeat.is_none() {
             provision::ensure_topic(&self.cluster, &topic).await?;
         }
         let tables = tables.iter().cloned().map(|(name, status)| Content::Table { name, status });
-        let contents = tables.chain([Content::Heartbeat(heartbeat.clone())]);
+        let tenants = tenants.map(|tenants| Content::Databases { shard: heartbeat.shard.index, tenants });
+        let contents = tables.chain(tenants).chain([Content::Heartbeat(heartbeat.clone())]);
         let records: Vec<_> =
             contents.map(|content| Report::record(&topic.name, &self.status_store, content)).collect();
         self.cluster.send(&records).await
@@ -115,7 +128,8 @@ impl<'a> Reporter<'a> {
 }
 
 fn same_state(one: &TableStatus, other: &TableStatus) -> bool {
-    one.state == other.state && one.detail == other.detail && one.answered_wait == other.answered_wait
+    (one.state, &one.detail, one.answered_wait) == (other.state, &other.detail, other.answered_wait)
+        && one.answered_narrow_waits == other.answered_narrow_waits
 }
 
 /// Whether two statuses are equal, apart from the position and times that advance even while a table is idle.

@@ -5,10 +5,13 @@ use std::fmt::Write;
 use indicatif::HumanCount;
 use unicode_width::UnicodeWidthStr;
 
+use super::databases::{self, DatabaseLine};
 use super::{
     log_use,
     overview::{Service, Side, TableLine, span},
 };
+
+const DATABASES_LISTED: usize = 20;
 
 pub fn describe(services: &[Service]) -> String {
     if services.is_empty() {
@@ -32,11 +35,11 @@ fn service(service: &Service) -> String {
         // costs money.
         rows.iter_mut().for_each(|row| _ = row.remove(3));
     }
-    let widths: Vec<usize> =
-        (0..rows[0].len()).map(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0)).collect();
-    for row in rows.iter().filter(|_| !service.tables.is_empty()) {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.width()));
-        let _ = writeln!(text, "  {}", cells.collect::<String>().trim_end());
+    if !service.databases.is_empty() {
+        text += &list_databases(&service.databases);
+    }
+    if !service.tables.is_empty() {
+        text += &align(&rows);
     }
     if let Some(log) = &service.log {
         let _ = writeln!(
@@ -47,10 +50,38 @@ fn service(service: &Service) -> String {
         );
     }
     let details = service.tables.iter().filter_map(|line| line.detail.as_ref());
-    for problem in service.error.iter().chain(&service.warnings).chain(details) {
+    let is_new = |detail: &&String| !details.clone().any(|of_table| of_table.starts_with(*detail));
+    let of_databases =
+        service.databases.iter().take(DATABASES_LISTED).filter_map(|it| it.detail.as_ref()).filter(is_new);
+    for problem in service.error.iter().chain(&service.warnings).chain(of_databases).chain(details.clone()) {
         let _ = writeln!(text, "\n  {}", problem.replace('\n', "\n  "));
     }
     text
+}
+
+fn align(rows: &[Vec<String>]) -> String {
+    let widths: Vec<usize> =
+        (0..rows[0].len()).map(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0)).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.width()));
+        format!("  {}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+fn list_databases(lines: &[DatabaseLine]) -> String {
+    let counts: Vec<String> = databases::counts(lines).map(|(state, count)| format!("{count} {state}")).collect();
+    let row = |line: &DatabaseLine| {
+        let lag = line.lag_seconds.map_or("-".to_owned(), span);
+        vec![line.database.replace('\n', " "), line.state.to_string(), lag, line.tables.to_string()]
+    };
+    let head = ["DATABASE", "STATE", "BEHIND", "TABLES"].map(str::to_owned).to_vec();
+    let rows: Vec<_> = [head].into_iter().chain(lines.iter().take(DATABASES_LISTED).map(row)).collect();
+    let rest = lines
+        .len()
+        .checked_sub(DATABASES_LISTED + 1)
+        .map(|more| format!("  and {} more, which --json lists\n", more + 1));
+    format!("  Databases: {}\n{}{}\n", counts.join(", "), align(&rows), rest.unwrap_or_default())
 }
 
 fn row(line: &TableLine) -> [String; 7] {

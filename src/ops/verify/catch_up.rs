@@ -9,6 +9,7 @@ use rdkafka::Offset;
 use tracing::info;
 
 use super::compared_table::ComparedTable;
+use crate::model::{Databases, command::Command};
 use crate::{
     kafka::{journal, provision},
     model::{
@@ -48,7 +49,7 @@ pub struct TopicEnd {
 }
 
 pub async fn topic_end(compared: &ComparedTable) -> Result<TopicEnd> {
-    let Checkpoint { topic, ends, epoch, .. } = compared.context.checkpoint(compared.name())?;
+    let Checkpoint { topic, ends, epoch, .. } = compared.context.topic_checkpoint(compared.name())?;
     let offsets = compared.context.cluster.offsets(&topic, ends.len(), Offset::End).await?;
     Ok(TopicEnd { topic, offsets, epoch })
 }
@@ -79,7 +80,11 @@ pub async fn wait(compared: &ComparedTable, requests: Vec<Request>) -> Result<Ca
         obstacle = waiter.for_source(|now| !is_miscounted(now)).await?;
     }
 
-    let published = context.checkpoint(table)?;
+    if context.database.is_some() {
+        // The topic's checkpoint commits with the database's, but may be read a moment later.
+        context.checkpoints.catch_up().await?;
+    }
+    let published = context.topic_checkpoint(table)?;
     let (mut reading, sink) = (Reading::open(&context.pool).await?, format!("sink {}", compared.state.sink));
     let mut unfinished = None;
     waiter.status_read_at = None;
@@ -88,7 +93,12 @@ pub async fn wait(compared: &ComparedTable, requests: Vec<Request>) -> Result<Ca
         if state.shape != compared.state.shape {
             return Err(Error::table("its columns changed while it was compared. Run `verify` again"));
         }
-        let loaded = state.offsets.iter().zip(&published.ends).all(|(offset, end)| offset >= end);
+        let loaded = state.offsets.iter().zip(&published.ends).all(|(offset, end)| offset >= end)
+            && state
+                .tenants
+                .iter()
+                .zip(&context.database)
+                .all(|(it, database)| it.has_loaded(database, &published.ends, published.epoch));
         if loaded && state.stream == published.stream && state.epoch >= published.epoch {
             // The sink may have skipped the awaited refresh for a later one that it is still loading. In that case,
             // wait for one more epoch, which ends the later refresh.
@@ -108,15 +118,16 @@ pub async fn wait(compared: &ComparedTable, requests: Vec<Request>) -> Result<Ca
 /// Sends the requests, followed by a catch-up request. A checkpoint has answered them all once its `next_command`
 /// reaches the returned offset.
 async fn send_requests(compared: &ComparedTable, requests: Vec<Request>) -> Result<i64> {
-    let (cluster, table) = (&compared.context.cluster, compared.name());
+    let (cluster, databases) = (&compared.context.cluster, compared.context.database.as_deref().map(Databases::only));
+    let command = |request| Command::new(compared.name().clone(), databases.clone().unwrap_or_default(), request);
     for request in requests {
-        journal::send_command(cluster, table, request).await?;
+        journal::send_narrowed(cluster, &command(request)).await?;
     }
     // Another process's command may take this offset before ours does. That is harmless: it too was sent after this
     // moment, so the checkpoint that answers it covers the same commits.
     let topic = cluster.topics.commands();
     let offset = cluster.offsets(&topic.name, provision::ensure_topic(cluster, &topic).await?, Offset::End).await?[0];
-    journal::send_command(cluster, table, Request::CatchUp).await?;
+    journal::send_narrowed(cluster, &command(Request::CatchUp)).await?;
     Ok(offset + 1)
 }
 
@@ -152,7 +163,8 @@ impl Waiter<'_> {
         if self.status_read_at.is_none_or(|at| at.elapsed() >= STATUS_EVERY) {
             self.status_read_at = Some(Instant::now());
             if Instant::now() >= self.may_start_until
-                && let Some(obstacle) = status::obstacle(&status::read(&context.cluster).await?, service, table)
+                && let Some(obstacle) =
+                    status::obstacle(&status::read(&context.cluster).await?, service, self.compared.stream_name())
             {
                 return Ok(Some(obstacle));
             }

@@ -8,6 +8,7 @@ use super::{
     canonical::{CanonicalRow, Form, cells},
     context::Context,
 };
+use crate::model::{Shape, SqlType, StreamName, checkpoint::Checkpoint, union};
 use crate::{
     config::{TableOptions, Write},
     model::{Column, Error, LogicalType, Parameter, Result, SCALE_KEPT_AS_TEXT, TableName, Value},
@@ -28,12 +29,16 @@ pub struct ComparedTable {
     pub options: TableOptions,
     /// The sink's state when the comparison began.
     pub state: TableState,
+    /// The shape in which this database publishes the table. It is the state's, unless many databases share that.
+    pub shape: Shape,
     /// The table as SQL Server's catalog describes it.
     pub live: LiveTable,
     /// The compared columns, key columns first. `forms` and `target_columns` are in the same order.
     pub columns: Vec<Column>,
     pub forms: Vec<Form>,
     target_columns: Vec<TargetColumn>,
+    /// The id and the type that each has in the events.
+    pub published: Vec<(i32, SqlType)>,
 }
 
 /// How `--sample` picks rows.
@@ -56,8 +61,15 @@ impl Sample {
 }
 
 impl ComparedTable {
-    pub async fn new(context: Arc<Context>, options: TableOptions, state: TableState) -> Result<ComparedTable> {
-        let shape = &state.shape;
+    /// `own` is the database's checkpoint, if the table is shared.
+    pub async fn new(
+        context: Arc<Context>,
+        options: TableOptions,
+        mut state: TableState,
+        own: Option<Checkpoint>,
+    ) -> Result<ComparedTable> {
+        state.mode = own.as_ref().map_or(state.mode, |own| own.mode);
+        let shape = own.map_or_else(|| state.shape.clone(), |own| own.shape);
         let entry = match options.query {
             Some(_) => Some(query::entry(&state.table)),
             None => {
@@ -69,39 +81,47 @@ impl ComparedTable {
             entry.ok_or_else(|| Error::table("SQL Server has no such table, or the login has no permission on it"))?;
         let live = preflight::describe(&context.server, entry, &options).await?;
 
-        let mut loaded: Vec<_> = state.loaded().collect();
-        loaded.sort_by_key(|(column, _)| shape.key.iter().position(|id| *id == column.id).unwrap_or(usize::MAX));
-        let key_is_loaded = shape.key.iter().all(|id| state.column_for(*id).is_some());
+        let in_source = |(published, target)| Some((own_column(&shape, &state.shape, published)?, published, target));
+        let mut loaded: Vec<(&Column, &Column, &TargetColumn)> = state.loaded().filter_map(in_source).collect();
+        let key = &state.shape.key;
+        loaded.sort_by_key(|(_, published, _)| key.iter().position(|id| *id == published.id).unwrap_or(usize::MAX));
+        let key_is_loaded =
+            loaded.iter().filter(|(_, published, _)| key.contains(&published.id)).count() == shape.key.len();
         if live.entry.object_id != shape.object_id
             || !key_is_loaded
-            || loaded.iter().any(|(column, _)| live.source_of(column).is_none())
+            || loaded.iter().any(|(column, ..)| live.source_of(column).is_none())
         {
             return Err(Error::drift(
                 "a schema change has not reached the target. Let the pipeline run, and settle what `tailrace ddl list` shows",
             ));
         }
-        if context.config.hash_key.is_none() && loaded.iter().any(|(column, _)| column.hashed_from.is_some()) {
+        if context.config.hash_key.is_none() && loaded.iter().any(|(column, ..)| column.hashed_from.is_some()) {
             return Err(Error::table("it has hashed columns. Set hash_key under [source]"));
         }
-        let forms = loaded.iter().map(|(column, _)| Form::of(column.sql_type)).collect();
+        let forms = loaded.iter().map(|(_, published, _)| Form::of(published.sql_type)).collect();
+        let published = loaded.iter().map(|(_, published, _)| (published.id, published.sql_type)).collect();
         let (columns, target_columns) =
-            loaded.into_iter().map(|(source, target)| (source.clone(), target.clone())).unzip();
-        Ok(ComparedTable { context, options, state, live, columns, forms, target_columns })
+            loaded.into_iter().map(|(source, _, target)| (source.clone(), target.clone())).unzip();
+        Ok(ComparedTable { context, options, state, shape, live, columns, forms, target_columns, published })
     }
 
     pub fn name(&self) -> &TableName {
         &self.state.table
     }
 
+    pub fn stream_name(&self) -> StreamName<'_> {
+        StreamName { table: self.name(), database: self.context.database.as_deref() }
+    }
+
     pub fn key(&self) -> &[Column] {
-        &self.columns[..self.state.shape.key.len()]
+        &self.columns[..self.shape.key.len()]
     }
 
     /// The key's columns in the source, if rows can be looked up there by the values that the target holds. They
     /// cannot if the table has no key, or if a key column is hashed.
     pub fn lookup_keyset(&self) -> Option<Keyset> {
         let is_plain = !self.key().is_empty() && self.key().iter().all(|column| column.hashed_from.is_none());
-        selection::key_of(&self.live, &self.state.shape, &self.options).filter(|_| is_plain)
+        selection::key_of(&self.live, &self.shape, &self.options).filter(|_| is_plain)
     }
 
     /// A canonical key as query parameters. `None` if no row of the source can have that key, as when it holds NULL.
@@ -151,7 +171,13 @@ impl ComparedTable {
     /// Fills `row` from `values`, which are in the order of `columns`.
     pub fn canonicalize<'a>(&self, values: impl IntoIterator<Item = Value<'a>>, row: &mut CanonicalRow) {
         row.clear();
-        self.forms.iter().zip(values).for_each(|(form, value)| row.push(*form, value));
+        let columns = self.forms.iter().zip(&self.published).zip(values);
+        match self.context.database {
+            Some(_) => {
+                columns.for_each(|((form, (_, sql_type)), value)| row.push(*form, union::widen(value, *sql_type)))
+            }
+            None => columns.for_each(|((form, _), value)| row.push(*form, value)),
+        }
         row.finish(self.key().len());
     }
 
@@ -161,7 +187,12 @@ impl ComparedTable {
             Write::Append => self.context.last_sweep(&reading.state(&self.state.target).await?).await?,
             _ => 0,
         };
-        Ok(LiveRows { state: &self.state, columns: &self.target_columns, swept_below })
+        Ok(LiveRows {
+            state: &self.state,
+            columns: &self.target_columns,
+            swept_below,
+            database: self.context.database.as_deref(),
+        })
     }
 
     pub async fn count_target(&self, reading: &mut Reading<'_>) -> Result<u64> {
@@ -181,5 +212,13 @@ impl ComparedTable {
             each(&row);
         };
         reading.rows(&live, which, canonicalize).await
+    }
+}
+
+/// The column of one database's shape, `own`, that fills the column `published` of the stream's `shape`.
+fn own_column<'a>(own: &'a Shape, shape: &Shape, published: &Column) -> Option<&'a Column> {
+    match shape.is_shared() {
+        true => own.captured().nth(union::source_of(own, shape, published.id)?),
+        false => own.column(published.id),
     }
 }

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::model::Databases;
 use crate::{
     config,
     kafka::{
@@ -19,7 +20,9 @@ use crate::{
 };
 
 /// The flags of `tailrace verify`.
+#[derive(Clone)]
 pub struct Options {
+    pub databases: Databases,
     pub repair: bool,
     pub values: bool,
     pub counts: bool,
@@ -28,14 +31,17 @@ pub struct Options {
     pub wait: Option<Duration>,
 }
 
-/// What the tasks of all tables share.
+/// What the tasks of one database's tables share.
+#[derive(Clone)]
 pub struct Context {
     pub options: Options,
     pub config: config::Source,
-    pub server: Server,
-    pub rate_limiter: RateLimiter,
+    pub server: Arc<Server>,
+    /// In a pipeline with `databases`, the one that is compared.
+    pub database: Option<String>,
+    pub rate_limiter: Arc<RateLimiter>,
     pub cluster: Arc<Cluster>,
-    pub pool: SessionPool,
+    pub pool: Arc<SessionPool>,
     pub checkpoints: Journal<Published>,
     pub control: Journal<ControlLog>,
     pub status_store: Arc<StatusStore>,
@@ -45,8 +51,20 @@ pub struct Context {
 }
 
 impl Context {
+    /// The checkpoint that has the table's position in this database.
     pub fn checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
-        let latest = self.checkpoints.with(|published| published.tables.get(table).cloned())?;
+        self.checkpoint_of(table, self.database.as_deref())
+    }
+
+    /// The checkpoint that describes the table's topic. It is the same one, unless many databases share the table.
+    pub fn topic_checkpoint(&self, table: &TableName) -> Result<Checkpoint> {
+        self.checkpoint_of(table, None)
+    }
+
+    fn checkpoint_of(&self, table: &TableName, database: Option<&str>) -> Result<Checkpoint> {
+        let latest = self
+            .checkpoints
+            .with(|all| database.map_or(Some(all), |database| all.tenants.get(database))?.tables.get(table).cloned())?;
         latest.ok_or_else(|| Error::table("the source has no checkpoint for it. Start the source"))
     }
 
@@ -55,7 +73,10 @@ impl Context {
     pub async fn last_sweep(&self, state: &TableState) -> Result<i64> {
         let TableState { table, stream, epoch, .. } = state;
         let last_in = |events: &[Arc<ControlEvent>]| {
-            let mut crossed = events.iter().rev().filter(|event| event.stream == *stream && event.epoch <= *epoch);
+            let is_pending = |epoch| state.tenants.iter().flat_map(|it| &it.pending).any(|it| it.epoch == epoch);
+            let crossed = events.iter().rev().filter(|event| event.stream == *stream && event.epoch <= *epoch);
+            let mut crossed = crossed
+                .filter(|it| self.database.as_ref().is_none_or(|own| *own == it.database) && !is_pending(it.epoch));
             crossed.find_map(|event| Some((event.epoch, event.sweep?))).unwrap_or((0, 0))
         };
         // If the sink is far behind, the log has omitted sweeps that are later than the last one it has kept.

@@ -50,8 +50,11 @@ pub async fn summarize(
     let mut add_event = |message: &BorrowedMessage<'_>| {
         // An undecodable record is skipped here. The sink reports it.
         let Ok((_, layout, event)) = decoder.read(message.payload().unwrap_or_default()) else { return Ok(()) };
+        if compared.context.database.as_ref().is_some_and(|database| database != event.database) {
+            return Ok(());
+        }
         let field = |id| layout.fields.iter().position(|field| field.column_id == id);
-        let fields = || compared.columns.iter().map(|column| field(column.id)).collect::<Option<Vec<_>>>();
+        let fields = || compared.published.iter().map(|(id, _)| field(*id)).collect::<Option<Vec<_>>>();
         let Some(fields) = epochs.entry((event.stream, event.metadata.epoch)).or_insert_with(fields) else {
             return Ok(());
         };

@@ -36,10 +36,12 @@ mod catch_up;
 mod compared_table;
 mod context;
 mod counts;
+mod databases;
 mod events;
 mod key_diff;
 mod recheck;
 mod report;
+mod selection;
 mod source_reader;
 mod table;
 
@@ -51,19 +53,18 @@ use std::{
 
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use self::{context::Context, report::TableReport};
+use self::{context::Context, report::TableReport, selection::Selection};
 pub use self::{context::Options, report::Report};
-use super::{progress, table_argument};
+use super::{databases::require_many, progress, table_argument};
 use crate::{
-    config::{Pipeline, TableOptions},
+    config::Pipeline,
     format::registry::Registry,
     kafka::{Cluster, journal, reader::Until},
-    model::{Error, Pattern, Result, TableName, checkpoint::Presence},
+    model::{Error, Pattern, Result, TableName, checkpoint::Checkpoint},
     service::StatusStore,
-    sink::assignment::{Assignment, Assignments, Placement},
-    source::{limits::RateLimiter, selection},
+    source::{binding, limits::RateLimiter},
     sqlserver::{Server, catalog},
-    targets::{SessionPool, state::TableState},
+    targets::SessionPool,
 };
 
 /// The default for `--wait` is this plus the sink's `flush_interval`.
@@ -73,8 +74,9 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 /// report, and the others go on.
 pub async fn verify(pipeline: &Pipeline, pattern: Option<&Pattern>, options: Options) -> Result<Report> {
     let (started, config, sink) = (Instant::now(), pipeline.source()?.clone(), pipeline.sink()?);
+    require_many(&options.databases, config.has_many_databases())?;
     let (cluster, registry) = (Cluster::new(pipeline)?, Arc::new(Registry::new(&pipeline.registry)?));
-    let (server, pool) = (Server::new(&config)?, SessionPool::new(&pipeline.name, sink)?);
+    let (server, pool) = (Arc::new(Server::new(&config)?), Arc::new(SessionPool::new(&pipeline.name, sink)?));
     if cluster.partition_count(&cluster.topics.checkpoints().name).await?.is_none() {
         return Err(Error::process(
             "the source of this pipeline has never run, so there is nothing to compare. Start `tailrace run`",
@@ -84,11 +86,11 @@ pub async fn verify(pipeline: &Pipeline, pattern: Option<&Pattern>, options: Opt
         journal::checkpoints(&cluster),
         journal::control(&cluster, &registry, Until::LastStableOffset)
     )?;
-    server.join_replica(checkpoints.with(|published| crate::source::binding::replica(&published.tables))?).await?;
     let context = Arc::new(Context {
         wait: options.wait.unwrap_or(DEFAULT_WAIT + sink.flush_interval),
         status_store: Arc::new(StatusStore::new("verify".to_owned())),
-        rate_limiter: RateLimiter::new(&config),
+        rate_limiter: Arc::new(RateLimiter::new(&config)),
+        database: None,
         options,
         config,
         server,
@@ -98,28 +100,46 @@ pub async fn verify(pipeline: &Pipeline, pattern: Option<&Pattern>, options: Opt
         control,
         started,
     });
-    let report = verify_all(pipeline, pattern, &context).await;
+    let _progress = progress::show(context.status_store.clone(), "comparison");
+    let report = match pipeline.has_many_databases() {
+        true => databases::verify_each(pipeline, pattern, &context).await,
+        false => verify_one(pipeline, pattern, &context).await,
+    };
     context.pool.close().await;
     report
 }
 
-async fn verify_all(pipeline: &Pipeline, pattern: Option<&Pattern>, context: &Arc<Context>) -> Result<Report> {
-    let mut tables = select(pipeline, context).await?;
+async fn verify_one(pipeline: &Pipeline, pattern: Option<&Pattern>, context: &Arc<Context>) -> Result<Report> {
+    context.server.join_replica(context.checkpoints.with(|published| binding::replica(&published.tables))?).await?;
+    let (listing, loaded) = tokio::try_join!(catalog::list(&context.server), selection::loaded(pipeline, context))?;
+    let mut tables = selection::of_database(pipeline, context, &listing, loaded);
     if let Some(pattern) = pattern {
         let chosen = table_argument::select(pattern, &tables.keys().cloned().collect())?;
         tables.retain(|table, _| chosen.contains(table));
     }
-    let _progress = progress::show(context.status_store.clone(), "comparison");
-    let (permits, mut tasks) =
-        (Arc::new(Semaphore::new(context.config.max_concurrent_tables as usize)), JoinSet::new());
+    let permits = Arc::new(Semaphore::new(context.config.max_concurrent_tables as usize));
+    Ok(Report::new(compare(context, tables, BTreeMap::new(), &permits).await))
+}
+
+/// Compares one database's tables. `own` are its checkpoints, if the tables are shared.
+async fn compare(
+    context: &Arc<Context>,
+    tables: Selection,
+    mut own: BTreeMap<TableName, Checkpoint>,
+    permits: &Arc<Semaphore>,
+) -> Vec<TableReport> {
+    let mut tasks = JoinSet::new();
     for (name, loaded) in tables {
-        let (context, permit) = (context.clone(), permits.clone().acquire_owned().await);
+        let (context, own, permit) = (context.clone(), own.remove(&name), permits.clone().acquire_owned().await);
         tasks.spawn(async move {
-            let (mut report, _permit) = (TableReport::new(&name), permit);
+            let (mut report, _permit) = (TableReport::new(Some(&name), context.database.clone()), permit);
             let outcome = async {
                 let (options, state) = loaded?;
                 report.target = Some(state.target.to_string());
-                table::verify(context, options, state, &mut report).await
+                if state.shape.is_shared() && own.is_none() {
+                    return Err(selection::not_loaded());
+                }
+                table::verify(context, options, (state, own), &mut report).await
             };
             if let Err(error) = outcome.await {
                 report.fail(error);
@@ -127,36 +147,5 @@ async fn verify_all(pipeline: &Pipeline, pattern: Option<&Pattern>, context: &Ar
             report
         });
     }
-    Ok(Report::new(tasks.join_all().await))
-}
-
-/// Lists the tables to compare, each with its state in the target. A table that the pipeline file selects but the
-/// sink has never loaded is listed with an error, so that it cannot pass unnoticed.
-async fn select(
-    pipeline: &Pipeline,
-    context: &Context,
-) -> Result<BTreeMap<TableName, Result<(TableOptions, TableState)>>> {
-    let stored = async { context.pool.lease().await?.states().await };
-    let (listing, states) = tokio::try_join!(catalog::list(&context.server), stored)?;
-    let mut assignments = Assignments::new(pipeline, pipeline.sink()?, states);
-    let not_loaded = || {
-        Error::table(
-            "it has not been loaded. See `tailrace status`, and check that the source and the sink are running",
-        )
-    };
-    let mut tables: BTreeMap<_, _> = selection::select_tables(pipeline, &listing, [].into_iter())
-        .into_keys()
-        .map(|table| (table, Err(not_loaded())))
-        .collect();
-    for Assignment { table, options, placement } in context.control.with(|log| assignments.take_new(log))? {
-        if context.checkpoint(&table).is_ok_and(|checkpoint| checkpoint.presence == Presence::Ended) {
-            continue;
-        }
-        let loaded = placement.and_then(|placement| match placement {
-            Placement::Existing(stored) if stored.state.created => Ok((options, stored.state)),
-            _ => Err(not_loaded()),
-        });
-        tables.insert(table, loaded);
-    }
-    Ok(tables)
+    tasks.join_all().await
 }

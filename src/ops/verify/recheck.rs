@@ -155,6 +155,6 @@ fn judge(candidate: &Candidate, source_now: RowDigest, summary: EventSummary, ma
 fn repairs(compared: &ComparedTable, candidates: &Candidates) -> Vec<Request> {
     let keys: Vec<_> = candidates.keys().filter_map(|key| compared.key_parameters(key)).collect();
     let request =
-        |values: &[_]| Request::Repair(RepairKeys { key: compared.state.shape.key.clone(), values: values.to_vec() });
+        |values: &[_]| Request::Repair(RepairKeys { key: compared.shape.key.clone(), values: values.to_vec() });
     keys.chunks(KEYS_PER_REQUEST).map(request).collect()
 }

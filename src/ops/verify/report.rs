@@ -37,7 +37,10 @@ pub enum Outcome {
 
 #[derive(Default, Serialize)]
 pub struct TableReport {
+    /// Empty for a database that could not be compared at all.
     table: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
     pub target: Option<String>,
     pub outcome: Outcome,
     pub source_rows: u64,
@@ -82,7 +85,7 @@ fn message<S: serde::Serializer>(error: &Option<Error>, out: S) -> Result<S::Ok,
 
 impl Report {
     pub fn new(mut tables: Vec<TableReport>) -> Report {
-        tables.sort_by(|a, b| a.table.cmp(&b.table));
+        tables.sort_by(|a, b| (&a.table, &a.database).cmp(&(&b.table, &b.database)));
         Report { equal: tables.iter().all(|table| matches!(table.outcome, Outcome::Equal | Outcome::Repaired)), tables }
     }
 
@@ -93,15 +96,23 @@ impl Report {
             return Err(Error::process("no table could be compared"));
         }
         Error::combine(self.tables.iter().filter_map(|table| match table.outcome {
-            Outcome::Different => Some(Error::new(Kind::Differs, format!("{} differs", table.table))),
-            _ => table.error.clone().map(|error| error.at(&table.table)),
+            Outcome::Different => Some(Error::new(Kind::Differs, format!("{} differs", table.subject()))),
+            _ => table.error.clone().map(|error| error.at(table.subject())),
         }))
     }
 }
 
 impl TableReport {
-    pub fn new(table: &TableName) -> Self {
-        Self { table: table.to_string(), complete: true, ..Self::default() }
+    pub fn new(table: Option<&TableName>, database: Option<String>) -> Self {
+        Self { table: table.map(TableName::to_string).unwrap_or_default(), database, complete: true, ..Self::default() }
+    }
+
+    fn subject(&self) -> String {
+        match &self.database {
+            Some(database) if self.table.is_empty() => database.clone(),
+            Some(database) => format!("{} in {database}", self.table),
+            None => self.table.clone(),
+        }
     }
 
     pub fn fail(&mut self, error: Error) {
@@ -241,11 +252,26 @@ impl fmt::Display for Difference {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, table) in self.tables.iter().enumerate() {
+        // The databases in which a table is equal share one line.
+        let is_plain = |it: &TableReport| {
+            it.database.is_some() && it.outcome == Outcome::Equal && it.notes.is_empty() && it.busy == 0
+        };
+        let mut tables: Vec<&TableReport> = self.tables.iter().collect();
+        tables.sort_by_key(|it| (&it.table, is_plain(it)));
+        let is_alike =
+            |one: &&TableReport, other: &&TableReport| one.table == other.table && is_plain(one) && is_plain(other);
+        for (index, alike) in tables.chunk_by(is_alike).enumerate() {
+            let table = alike[0];
             if index > 0 {
                 f.write_char('\n')?;
             }
-            write!(f, "{}: {}", table.table, table.headline())?;
+            if alike.len() > 1 {
+                let rows = HumanCount(alike.iter().map(|it| it.source_rows).sum());
+                let sample = if table.sampled { "a sample of " } else { "" };
+                write!(f, "{}: equal in {} databases, {sample}{rows} rows", table.table, alike.len())?;
+                continue;
+            }
+            write!(f, "{}: {}", table.subject(), table.headline())?;
             table.differences.iter().take(MAX_LISTED).try_for_each(|difference| write!(f, "\n  {difference}"))?;
             if table.differences.len() > MAX_LISTED {
                 write!(f, "\n  and {} more, which --json lists", table.differences.len() - MAX_LISTED)?;

@@ -40,7 +40,7 @@ pub struct SourceReader {
 
 impl SourceReader {
     pub fn new(compared: ComparedTable) -> Result<Arc<SourceReader>> {
-        let ComparedTable { context, live, options, state, .. } = &compared;
+        let ComparedTable { context, live, options, .. } = &compared;
         // Text arrives as UTF-16, which can take twice the bytes that it has in an event.
         let mut projection = Projection::new(0, 2 * context.cluster.config.max_event_bytes());
         let select = |(index, column): (usize, &Column)| {
@@ -51,7 +51,7 @@ impl SourceReader {
             transfer
         };
         let transfers = compared.columns.iter().enumerate().map(select).collect();
-        let is_indexed = selection::key_is_enforced(live, &state.shape);
+        let is_indexed = selection::key_is_enforced(live, &compared.shape);
         Ok(Arc::new(SourceReader {
             paging: selection::paging(live, options)?,
             by_key: compared.lookup_keyset().filter(|_| is_indexed),

@@ -16,6 +16,7 @@ use super::{
     report::{Outcome, TableReport},
     source_reader::SourceReader,
 };
+use crate::model::checkpoint::Checkpoint;
 use crate::{
     config::{TableOptions, Write},
     model::{Result, command::Request, cursor::Mode},
@@ -35,7 +36,7 @@ const PROGRESS_EVERY: u64 = 1024;
 pub async fn verify(
     context: Arc<Context>,
     options: TableOptions,
-    state: TableState,
+    (state, own): (TableState, Option<Checkpoint>),
     report: &mut TableReport,
 ) -> Result<()> {
     if state.write == Write::Append && state.shape.key.is_empty() {
@@ -47,12 +48,16 @@ pub async fn verify(
         );
         return Ok(());
     }
-    let source = SourceReader::new(ComparedTable::new(context.clone(), options, state).await?)?;
+    let source = SourceReader::new(ComparedTable::new(context.clone(), options, state, own).await?)?;
     let compared = &source.compared;
     if let left_out @ [_, ..] = &compared.left_out()[..] {
         report.notes.push(format!("not replicated, and so not compared: {}", left_out.join(", ")));
     }
-    let is_loading = compared.state.snapshot_from.is_some() || context.checkpoint(compared.name())?.snapshot.is_some();
+    let is_reloading =
+        compared.state.tenants.iter().zip(&context.database).any(|(it, database)| !it.is_settled(database));
+    let is_loading = is_reloading
+        || compared.state.snapshot_from.is_some()
+        || context.checkpoint(compared.name())?.snapshot.is_some();
     if is_loading && compared.state.mode != Mode::FullRefresh {
         catch_up::wait(compared, Vec::new()).await?;
     }

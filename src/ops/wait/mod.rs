@@ -4,6 +4,7 @@
 //! committed, and acknowledges the request in each table's checkpoint. The sink loads that, writes `TAILRACE.PROGRESS`,
 //! and puts the request's offset in the table's status. The answer to a later request is as good, since it covers more.
 
+mod databases;
 mod survey;
 mod ticket;
 
@@ -16,10 +17,12 @@ use std::{
 use tracing::{info, warn};
 
 use self::{survey::Survey, ticket::Ticket};
+use super::databases::require_many;
 use super::{
     status::{self, overview::span, report::Reports},
     table_argument,
 };
+use crate::model::Databases;
 use crate::{
     config::Pipeline,
     kafka::{
@@ -45,6 +48,7 @@ struct Waiter<'a> {
     /// The sink's name in the status topic.
     sink: String,
     pattern: Option<&'a Pattern>,
+    databases: Databases,
     began: Instant,
     /// The tables that have answered. They are remembered, because a sink that restarts forgets its answers.
     answered: BTreeSet<TableName>,
@@ -52,7 +56,13 @@ struct Waiter<'a> {
     outstanding: Option<String>,
 }
 
-pub async fn wait(pipeline: &Pipeline, pattern: Option<&Pattern>, timeout: Duration) -> Result<String> {
+pub async fn wait(
+    pipeline: &Pipeline,
+    pattern: Option<&Pattern>,
+    databases: Databases,
+    timeout: Duration,
+) -> Result<String> {
+    require_many(&databases, pipeline.source.is_none() || pipeline.has_many_databases())?;
     let sink = pipeline.sink_name().ok_or_else(|| {
         Error::usage("`wait` needs the sink's name, and this file gives none. Name the sink's file with -c FILE")
     })?;
@@ -61,6 +71,7 @@ pub async fn wait(pipeline: &Pipeline, pattern: Option<&Pattern>, timeout: Durat
         cluster: Cluster::new(pipeline)?,
         sink: sink_service(sink),
         pattern,
+        databases,
         began: Instant::now(),
         answered: BTreeSet::new(),
         outstanding: None,
@@ -112,12 +123,13 @@ impl Waiter<'_> {
     /// Sends a request and watches for its answers. After a failure of Kafka the request may be gone, so each attempt
     /// sends its own.
     async fn attempt(&mut self) -> Result<BTreeSet<TableName>> {
-        let cluster = self.cluster.clone();
+        let (cluster, databases) = (self.cluster.clone(), self.databases.clone());
         let (commands, checkpoints, reports) =
             tokio::try_join!(journal::commands(&cluster), journal::checkpoints(&cluster), status::follow(&cluster))?;
         let survey = || {
             let processes = reports.with(|reports| reports.processes(Vec::new()))?;
-            checkpoints.with(|published| commands.with(|commands| Survey::new(processes, published, commands)))?
+            checkpoints
+                .with(|published| commands.with(|commands| Survey::new(processes, published, commands, &databases)))?
         };
         tokio::select! {
             outcome = self.watch(&commands, &reports, survey) => outcome,
@@ -135,27 +147,32 @@ impl Waiter<'_> {
         while self.select(&survey()?)?.is_none() {
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        let earlier = reports.with(|reports| reports.answers(&self.sink).map(|(_, offset)| offset).collect())?;
-        let ticket = Ticket::new(&self.cluster, earlier).await?;
-        let (mut is_sent, mut logged) = (false, Instant::now());
+        let mut covered = survey()?.databases.published;
+        let mut ticket = self.new_ticket(reports).await?;
+        let (first_offset, mut is_sent, mut logged) = (ticket.offset, false, Instant::now());
         loop {
             let survey = survey()?;
+            let unready = survey.databases.unready(first_offset);
+            if unready.is_empty() && survey.databases.published != covered {
+                // The sink may have answered before it knew of a database that has been found since.
+                (covered, ticket, is_sent) =
+                    (survey.databases.published.clone(), self.new_ticket(reports).await?, false);
+                self.answered.clear();
+            }
             let Some(tables) = self.select(&survey)? else {
                 tokio::time::sleep(LOOK_EVERY).await;
                 continue;
             };
-            let answers: Vec<(TableName, i64)> = reports
-                .with(|reports| reports.answers(&self.sink).map(|(table, offset)| (table.clone(), offset)).collect())?;
-            commands.with(|commands| {
-                let accepted = answers.into_iter().filter(|(_, offset)| ticket.accepts(*offset, commands));
-                self.answered.extend(accepted.map(|(table, _)| table));
-            })?;
-            let pending = &tables - &self.answered;
-            if pending.is_empty() {
-                return Ok(tables);
+            self.collect_answers(&ticket, commands, reports)?;
+            let pending = if unready.is_empty() { &tables - &self.answered } else { tables.clone() };
+            if pending.is_empty() && unready.is_empty() {
+                survey.databases.require_known(&self.databases)?;
+                let nothing = || Error::process(format!("there is no table to wait for in {}", self.databases));
+                return if tables.is_empty() { Err(nothing()) } else { Ok(tables) };
             }
             if !is_sent || commands.with(|commands| pending.iter().any(|it| ticket.is_ambiguous(it, commands)))? {
-                journal::send_service_command(&self.cluster, Request::Wait { tables: self.pattern.cloned() }).await?;
+                let request = Request::Wait { tables: self.pattern.cloned() };
+                journal::send_service_command_for(&self.cluster, self.databases.clone(), request).await?;
                 commands.catch_up().await?;
             }
             if !std::mem::replace(&mut is_sent, true) {
@@ -163,7 +180,10 @@ impl Waiter<'_> {
             }
             let is_patient = self.began.elapsed() < STARTUP_GRACE;
             commands.with(|commands| survey.require_no_stop(&self.sink, &pending, commands, is_patient))??;
-            let outstanding = survey.explain(&self.sink, &pending, ticket.offset);
+            let outstanding = match unready.is_empty() {
+                true => survey.explain(&self.sink, &pending, ticket.offset),
+                false => unready.join("\n"),
+            };
             if logged.elapsed() >= LOG_EVERY {
                 info!("still waiting for {}:\n{outstanding}", count(&pending));
                 logged = Instant::now();
@@ -171,6 +191,29 @@ impl Waiter<'_> {
             self.outstanding = Some(outstanding);
             tokio::time::sleep(LOOK_EVERY).await;
         }
+    }
+
+    async fn new_ticket(&self, reports: &Journal<Reports>) -> Result<Ticket> {
+        let earlier = reports.with(|reports| reports.answers(&self.sink).map(|(_, offset, _)| offset).collect())?;
+        Ticket::new(&self.cluster, earlier).await
+    }
+
+    fn collect_answers(
+        &mut self,
+        ticket: &Ticket,
+        commands: &Journal<Commands>,
+        reports: &Journal<Reports>,
+    ) -> Result<()> {
+        let answers: Vec<(TableName, i64, bool)> = reports.with(|reports| {
+            reports.answers(&self.sink).map(|(table, offset, is_narrow)| (table.clone(), offset, is_narrow)).collect()
+        })?;
+        commands.with(|commands| {
+            let is_accepted = |(table, offset, is_narrow): &(TableName, i64, bool)| {
+                ticket.accepts(*offset, commands)
+                    && (!is_narrow || commands.waits(table).any(|wait| wait == (*offset, &self.databases)))
+            };
+            self.answered.extend(answers.into_iter().filter(is_accepted).map(|(table, ..)| table));
+        })
     }
 
     /// The tables to wait for. Returns `None` if there are none, but a source that is starting may yet name some.
@@ -195,7 +238,12 @@ impl Waiter<'_> {
                 self.outstanding = Some(format!("  the source to start: {error}"));
                 Ok(None)
             }
-            selected => selected.map(Some),
+            // The databases that have the tables may be yet to be found.
+            Err(error) if survey.databases.is_starting() => {
+                self.outstanding = Some(format!("  the source to start on its databases: {error}"));
+                Ok(None)
+            }
+            selected => Ok(Some(selected?.into_iter().filter(|table| survey.databases.has(table)).collect())),
         }
     }
 }

@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::databases::DatabaseSurvey;
+use crate::model::Databases;
 use crate::{
     kafka::journal::Published,
     model::{
@@ -25,6 +27,8 @@ pub struct Survey {
     published: BTreeMap<TableName, Position>,
     /// The tables that a source has selected, and that have no checkpoint yet.
     unpublished: Vec<TableName>,
+    chosen: Databases,
+    pub databases: DatabaseSurvey,
 }
 
 /// What a table's checkpoint says about the wait.
@@ -35,19 +39,43 @@ struct Position {
 }
 
 impl Survey {
-    pub fn new(processes: Vec<Process>, checkpoints: &Published, commands: &Commands) -> Survey {
+    pub fn new(processes: Vec<Process>, checkpoints: &Published, commands: &Commands, chosen: &Databases) -> Survey {
         // A sink answers only the latest request, which has superseded the earlier ones.
         let is_up_to_date = |it: &Checkpoint| {
-            commands.has_acknowledged(&it.table, it.next_command, it.continuity.request_ms)
-                && commands.last_wait(&it.table) < Some(it.next_command)
+            commands.has_acknowledged(it.name(), it.next_command, it.continuity.request_ms)
+                && commands.last_wait(it.name()) < Some(it.next_command)
         };
         let position = |checkpoint: &Checkpoint| Position {
             next_command: if is_up_to_date(checkpoint) { checkpoint.next_command } else { 0 },
             is_in_snapshot: checkpoint.snapshot.is_some(),
             has_ended: checkpoint.presence == Presence::Ended,
         };
-        let published = checkpoints.tables.iter().map(|(table, it)| (table.clone(), position(it))).collect();
-        Survey { processes, published, unpublished: checkpoints.unpublished().cloned().collect() }
+        let tenants = checkpoints.tenants.iter().filter(|(name, tenant)| chosen.contains(name) && !tenant.is_gone());
+        let of_tenants =
+            tenants.flat_map(|(_, tenant)| tenant.tables.values()).filter(|it| it.presence != Presence::Ended);
+        // A shared table is as far as the slowest of its databases.
+        let mut published = BTreeMap::<TableName, Position>::new();
+        for checkpoint in checkpoints.tables.values().chain(of_tenants) {
+            let mut own = position(checkpoint);
+            match published.get_mut(&checkpoint.table) {
+                Some(all) => {
+                    (all.next_command, all.is_in_snapshot) =
+                        (all.next_command.min(own.next_command), all.is_in_snapshot || own.is_in_snapshot)
+                }
+                None => {
+                    own.next_command = if checkpoint.sharing.is_some() { i64::MAX } else { own.next_command };
+                    published.insert(checkpoint.table.clone(), own);
+                }
+            }
+        }
+        let databases = DatabaseSurvey::new(&processes, checkpoints, commands, chosen);
+        Survey {
+            processes,
+            published,
+            unpublished: checkpoints.unpublished().cloned().collect(),
+            chosen: chosen.clone(),
+            databases,
+        }
     }
 
     pub fn is_source_running(&self) -> bool {
@@ -106,7 +134,30 @@ impl Survey {
                 false => format!("{table} was {verb} when the {service} last ran. It reported: {cause}"),
             }))
         };
-        Error::combine(tables.iter().filter_map(|table| stop_in(SOURCE, table).or_else(|| stop_in(sink, table))))
+        let stops = tables.iter().filter_map(|table| stop_in(SOURCE, table).or_else(|| stop_in(sink, table)));
+        Error::combine(stops.chain(self.stops_of_databases(tables, commands).take(TABLES_NAMED)))
+    }
+
+    /// The same for each chosen database in which a running source has stopped one of the tables.
+    fn stops_of_databases(&self, tables: &BTreeSet<TableName>, commands: &Commands) -> impl Iterator<Item = Error> {
+        let sources = self.processes.iter().filter(|process| process.is_running());
+        let tenants =
+            sources.flat_map(|process| process.tenants.iter().flat_map(|it| &it.by_name).map(move |it| (process, it)));
+        tenants.filter(|(_, (name, _))| self.chosen.contains(name)).filter_map(|(process, (name, tenant))| {
+            let is_remedied =
+                |table| remedied_ms(commands, table).is_some_and(|at| process.heartbeat.ts_ms < at + REMEDY_MS);
+            let cause = tenant.detail.as_deref().unwrap_or("see `tailrace status`");
+            match tenant.stopped.iter().find(|(table, _)| tables.contains(table) && !is_remedied(table)) {
+                Some((table, State::Suspended)) => Some(Error::drift(format!(
+                    "{table} is held at a schema change in {name}. The source reports: {cause}"
+                ))),
+                Some((table, _)) => {
+                    Some(Error::table(format!("{table} is stopped in {name}. The source reports: {cause}")))
+                }
+                None => (tenant.state == State::Stopped)
+                    .then(|| Error::table(format!("{name} is stopped. The source reports: {cause}"))),
+            }
+        })
     }
 
     /// Why the tables have not answered the request at `offset`: a line for each reason, with its tables.

@@ -26,7 +26,7 @@ pub enum State {
     /// Held at a schema change.
     Suspended,
     Stopped,
-    /// The source no longer has a table of this name.
+    /// The source no longer has a table or a database of this name.
     Dropped,
 }
 
@@ -46,6 +46,35 @@ pub struct TableStatus {
     /// In the sink: the offset, in the commands topic, of the latest `wait` that the table has satisfied.
     #[serde(default)]
     pub answered_wait: Option<i64>,
+    /// The same for each `wait` that names only some databases.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answered_narrow_waits: Vec<i64>,
+}
+
+/// What the source knows of its `databases`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tenants {
+    pub by_name: BTreeMap<String, TenantStatus>,
+    /// Every server has been asked for its databases since the commands below this offset were sent.
+    pub listed_after: i64,
+    /// Problems of whole servers.
+    pub problems: Vec<String>,
+}
+
+/// One database, summed up over the tables that this process has.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TenantStatus {
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    pub tables: usize,
+    /// The tables that are stopped or held, if the database as a whole is not.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stopped: Vec<(TableName, State)>,
+    /// Changes committed since then may be unread. `None` when it has caught up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind_since_ms: Option<i64>,
 }
 
 /// The facts from which a table's lag is computed.
@@ -106,6 +135,8 @@ pub struct Status {
     pub unreported: Option<String>,
     pub database: DatabaseStatus,
     pub tables: BTreeMap<TableName, TableStatus>,
+    /// In a source with `databases`. `database` and `tables` are then summed up over all of them.
+    pub tenants: Option<Tenants>,
     pub shard: Shard,
     /// The process is on standby, while another one has every table.
     pub stands_by: bool,
@@ -133,6 +164,10 @@ impl fmt::Display for State {
 impl TableStatus {
     /// Updates the status from a checkpoint that the source has loaded, or has just committed with `events` events.
     pub fn reach(&mut self, checkpoint: &Checkpoint, events: u64) {
+        if checkpoint.sharing.is_some() {
+            self.events += events;
+            return self.progress.reach(&checkpoint.topic, &checkpoint.ends);
+        }
         let position = checkpoint.cursor.to_string();
         if position != self.position {
             // Changes that a filter leaves out are progress too.

@@ -228,6 +228,7 @@ fn any_interleaving_loads_each_event_once_in_its_epoch_and_a_reached_limit_is_a_
                 (20.., Some(event)) => match offer(&mut buffer, partition, event.offset, event.record.clone()) {
                     Offered::Taken => positions[partition] = event.offset + 1,
                     Offered::Refused => _ = paused.insert(partition),
+                    Offered::SkipTo(_) => unreachable!("only a shared table skips"),
                 },
                 _ => {
                     positions[partition] = upcoming.map_or(topic.ends[partition], |event| event.offset);

@@ -1,6 +1,7 @@
 //! What a replay is to do, worked out from the user's arguments.
 
 use super::topic::{Origin, Topic};
+use crate::model::Databases;
 use crate::{
     config::TableOptions,
     kafka::journal::{ControlLog, Journal},
@@ -26,6 +27,8 @@ pub struct Job {
     /// Whether `target` is the one that the sink loads this table into.
     pub is_usual_target: bool,
     pub origin: Origin,
+    /// In a shared table, the databases to replay.
+    pub databases: Databases,
     /// The offsets that `origin` stood for when the replay started.
     pub asked: Vec<i64>,
 }
@@ -35,7 +38,7 @@ impl Job {
         sink: &Sink,
         control: &Journal<ControlLog>,
         table: &TableName,
-        origin: Origin,
+        (origin, databases): (Origin, Databases),
         into: Option<NewTarget>,
     ) -> Result<Job> {
         let (pipeline, config) = (&sink.pipeline, sink.pipeline.sink()?);
@@ -54,6 +57,6 @@ impl Job {
         };
         let is_usual_target = usual == Ok(&target);
         let asked = Topic::look_up(&sink.cluster, control, table).await?.offsets_of(&origin, &sink.cluster).await?;
-        Ok(Job { table: table.clone(), options: assignment.options, target, is_usual_target, origin, asked })
+        Ok(Job { table: table.clone(), options: assignment.options, target, is_usual_target, origin, databases, asked })
     }
 }

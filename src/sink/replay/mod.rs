@@ -16,6 +16,7 @@ mod rebuild;
 mod repair;
 mod runner;
 mod staging;
+mod tenants;
 mod topic;
 
 pub use self::{

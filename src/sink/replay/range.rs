@@ -40,7 +40,13 @@ impl Range {
         let last_snapshot =
             last_end.and_then(|end| events().take(end).rfind(|event| event.kind == ControlKind::SnapshotStart));
         let sweep = last_end.and_then(|end| Sweep::of(&epochs[end].start));
-        let scope = |is_whole| ReplayScope { sweep, is_whole, shares_seq: topic.has_earlier_stream };
+        let scope = |is_whole| ReplayScope {
+            sweep,
+            is_whole,
+            shares_seq: topic.has_earlier_stream,
+            database_sweeps: Vec::new(),
+            whole_databases: None,
+        };
 
         // A replaced table holds the last finished refresh and nothing else, whatever was asked.
         if state.write == Write::Replace {

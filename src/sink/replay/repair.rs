@@ -6,6 +6,7 @@
 
 use tracing::warn;
 
+use super::tenants::TenantHistories;
 use super::{
     job::Job,
     lineage,
@@ -66,7 +67,7 @@ pub async fn run(
     }
 
     let epochs = lineage::trace(&state, actual, topic.passed_by(&state)?);
-    let Some(range) = Range::nearest(topic, &state, &epochs, topic.clamp(&job.asked))? else {
+    let Some(mut range) = Range::nearest(topic, &state, &epochs, topic.clamp(&job.asked))? else {
         return Ok((state.offsets, Repaired { events: 0, rows: 0 }));
     };
     if job.origin == Origin::Beginning && range.scope.sweep.is_some() && !range.scope.is_whole {
@@ -76,11 +77,13 @@ pub async fn run(
         warn!("{}: the topic holds no whole snapshot, so only the rows with an event in it are repaired", job.table);
     }
 
-    let reader = RangeReader::new(sink, &state, &epochs, &range, sink.pipeline.sink()?.batch_bytes());
+    let tenants = TenantHistories::new(&state, &epochs, &job.databases);
+    let reader = RangeReader::new(sink, &state, (&epochs, tenants), &range, sink.pipeline.sink()?.batch_bytes());
     let columns = reader.columns.clone();
     // The staging table is a temporary one of this session, so a replay that dies leaves nothing behind.
     let staging = lease.create_staging(None, &columns).await?;
-    let events = reader.stage_into(lease, &staging).await?;
+    let (events, tenants) = reader.stage_into(lease, &staging).await?;
+    tenants.into_iter().for_each(|tenants| tenants.complete(&mut range.scope, &range.from, &epochs));
     let rows = lease.finish_replay((stored, &state), (staging, &columns), &range.scope, &job.options).await?;
     Ok((range.from, Repaired { events, rows }))
 }

@@ -12,6 +12,7 @@ use super::{
     repair::{self, Repaired},
     topic::{Origin, Topic},
 };
+use crate::model::Databases;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, reader::Until},
@@ -71,8 +72,13 @@ impl Replay {
     }
 
     /// Replays `table`, one of [`Replay::tables`], into its usual target unless `into` names another.
-    pub async fn run(self, table: &TableName, origin: Origin, into: Option<NewTarget>) -> Result<Replayed> {
-        let job = Job::resolve(&self.sink, &self.journals.control, table, origin, into);
+    pub async fn run(
+        self,
+        table: &TableName,
+        events: (Origin, Databases),
+        into: Option<NewTarget>,
+    ) -> Result<Replayed> {
+        let job = Job::resolve(&self.sink, &self.journals.control, table, events, into);
         let outcome = async { self.run_under_lease(&job.await?).await }.await;
         self.sink.pool.close().await;
         outcome
@@ -111,7 +117,7 @@ impl Replay {
         }
         let state = self.stored(job).await?.state;
         Ok(Replayed {
-            in_snapshot: state.snapshot_from.is_some(),
+            in_snapshot: state.snapshot_from.is_some() || state.tenants.is_some_and(|it| !it.reloading.is_empty()),
             new_events: self.sink.run.status_store.events(),
             target: state.target,
             until: state.offsets,

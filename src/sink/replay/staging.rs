@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use rdkafka::{Message, message::BorrowedMessage};
 use tokio::sync::mpsc;
 
+use super::tenants::TenantHistories;
 use super::{
     interrupted,
     lineage::{self, Epoch},
@@ -50,8 +51,10 @@ pub struct RangeReader {
     state: TableState,
     from: Vec<i64>,
     until: Vec<i64>,
-    /// By epoch. Partitions are read side by side, so several batches fill at once.
-    batches: BTreeMap<i32, EpochBatch>,
+    /// By epoch, and by the number from [`TenantHistories::place`]. Partitions are read side by side, so several batches
+    /// fill at once.
+    batches: BTreeMap<(i32, i32), EpochBatch>,
+    tenants: Option<TenantHistories>,
     /// When the batches together exceed this many bytes, the largest is uploaded.
     budget: usize,
     events: u64,
@@ -66,25 +69,40 @@ struct EpochBatch {
     ends: Vec<i64>,
     /// The epoch is part of an unfinished snapshot, whose rows the sink removed when the snapshot began again.
     is_abandoned: bool,
+    /// The first epoch of the range that has had this shape ever since.
+    shape_since: i32,
 }
 
 type Outbox = mpsc::Sender<(Staged, BatchContext)>;
 
 impl RangeReader {
-    pub fn new(sink: &Sink, state: &TableState, epochs: &[Epoch], range: &Range, budget: usize) -> RangeReader {
+    pub fn new<'a>(
+        sink: &Sink,
+        state: &TableState,
+        (epochs, tenants): (&'a [Epoch], Option<TenantHistories>),
+        range: &Range,
+        budget: usize,
+    ) -> RangeReader {
         let ends_before_range = |next: &&Epoch| next.start.ends.iter().zip(&range.from).all(|(end, from)| end <= from);
         let first = epochs[1..].iter().take_while(ends_before_range).count();
         let passed: Vec<&ControlEvent> = epochs.iter().map(|epoch| &*epoch.start).collect();
-        let epoch_batch = |(index, epoch): (usize, &Epoch)| {
+        let mut shape_since = &epochs[first].start;
+        let epoch_batch = |(index, epoch): (usize, &'a Epoch)| {
+            if epoch.start.shape != shape_since.shape {
+                shape_since = &epoch.start;
+            }
             let (so_far, later) = passed.split_at(index + 1);
             let mut batch = Batch::of(epoch.columns.clone().into(), state.write);
             batch.leaves_out_corrections =
                 leaves_out_corrections(state.write, epoch.start.mode, &epoch.start.shape) && !is_in_snapshot(so_far);
-            let is_abandoned = state.write == Write::Append && is_abandoned(so_far, later);
+            let is_abandoned = state.write == Write::Append && tenants.is_none() && is_abandoned(so_far, later);
             let ends = later.first().map_or(&range.until, |next| &next.ends).clone();
+            // A shared table has thousands of epochs, and each database's events get their context as they come.
+            let batch_context =
+                if tenants.is_some() { BatchContext::default() } else { batch_context(state.write, so_far, later) };
             (
-                epoch.start.epoch,
-                EpochBatch { batch, batch_context: batch_context(state.write, so_far, later), ends, is_abandoned },
+                (epoch.start.epoch, 0),
+                EpochBatch { batch, batch_context, ends, is_abandoned, shape_since: shape_since.epoch },
             )
         };
         RangeReader {
@@ -96,14 +114,16 @@ impl RangeReader {
             from: range.from.clone(),
             until: range.until.clone(),
             batches: epochs.iter().enumerate().skip(first).map(epoch_batch).collect(),
+            tenants,
             budget,
             events: 0,
             foreign: 0,
         }
     }
 
-    /// Reads on one thread while the session uploads. Returns the number of events staged.
-    pub async fn stage_into(self, lease: &mut Lease<'_>, staging: &str) -> Result<u64> {
+    /// Reads on one thread while the session uploads. Returns the number of events staged, and the histories
+    /// that it was given.
+    pub async fn stage_into(self, lease: &mut Lease<'_>, staging: &str) -> Result<(u64, Option<TenantHistories>)> {
         let columns = self.columns.clone();
         let reader =
             Reader::open_at(&self.cluster, &self.state.topic, self.from.clone(), Until::LastStableOffset).await?;
@@ -131,7 +151,12 @@ impl RangeReader {
         Ok(verifier)
     }
 
-    fn read(mut self, reader: &Reader, mut verifier: DigestVerifier, outbox: &Outbox) -> Result<u64> {
+    fn read(
+        mut self,
+        reader: &Reader,
+        mut verifier: DigestVerifier,
+        outbox: &Outbox,
+    ) -> Result<(u64, Option<TenantHistories>)> {
         let decoder = TableDecoder::new(&self.state.table, &self.passed);
         let (mut done, mut size) = (0, 0);
         let all = self.until.iter().zip(&self.from).map(|(until, from)| (until - from).max(0)).sum();
@@ -165,7 +190,7 @@ impl RangeReader {
         }
         self.batches.values_mut().filter(|epoch| epoch.batch.events > 0).try_for_each(|epoch| epoch.send(outbox))?;
         self.run.status_store.update(&self.state.table, |status| status.snapshot = Some(progress(all, all)));
-        Ok(self.events)
+        Ok((self.events, self.tenants))
     }
 
     /// Adds a record to the batch of its epoch, and returns by how many bytes that batch has grown.
@@ -185,13 +210,27 @@ impl RangeReader {
         };
         let epoch = self
             .batches
-            .get_mut(&event.metadata.epoch)
+            .get_mut(&(event.metadata.epoch, 0))
             .filter(is_within_epoch)
             .filter(|_| event.stream == self.state.stream);
-        let Some(epoch) = epoch else { return self.skip_foreign("it belongs to another stream or epoch") };
+        let Some(mut epoch) = epoch else { return self.skip_foreign("it belongs to another stream or epoch") };
         verifier.add(message.partition() as usize, message.offset(), record);
         if epoch.is_abandoned && event.op == Op::Read {
             return Ok(0);
+        }
+        if let Some(tenants) = &mut self.tenants {
+            let at = (message.partition() as usize, message.offset());
+            let Some((number, batch_context)) = tenants.place(event.database, event.metadata.epoch, at) else {
+                return Ok(0);
+            };
+            let key = (epoch.shape_since, number);
+            if !self.batches.contains_key(&key) {
+                let first = &self.batches[&(key.0, 0)];
+                let batch = Batch::of(first.batch.columns(), self.state.write);
+                self.batches.insert(key, EpochBatch { batch, ends: Vec::new(), ..*first });
+            }
+            epoch = self.batches.get_mut(&key).expect("it has just been added");
+            epoch.batch_context = batch_context;
         }
         let before = epoch.batch.size;
         epoch.batch.push(schema_id, layout, &event)?;

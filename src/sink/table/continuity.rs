@@ -85,6 +85,7 @@ impl Continuity {
             return Err(record_loss(state, loss));
         }
         self.is_compacted = is_compacted;
+        state.tenants.iter_mut().for_each(|tenants| tenants.note_expired(&starts));
         state.continuity.partitions = self.new_verifier(state).partitions;
         self.check_not_ahead_of_source(state, published).await?;
         Ok(ends)

@@ -7,6 +7,7 @@
 //! then stored with the next batch. A table in a group spills where another would commit, since it may commit only
 //! together with its group.
 
+use super::tenant_reloads;
 use super::{Ended, alter, loader::Loader, routing::Flush};
 use crate::{
     config::Write,
@@ -62,6 +63,8 @@ pub async fn advance(
     if changes_schema && let Some(ended) = alter::follow(loader, commands, event).await? {
         return Ok(Some(ended));
     }
+
+    tenant_reloads::pass(loader, event).await?;
 
     let state = &mut loader.state;
     if starts && write == Write::Replace {
@@ -126,11 +129,14 @@ fn transition(state: &mut TableState, event: &ControlEvent) -> Transition {
             );
         }
         (ControlKind::SnapshotEnd, _) => state.snapshot_from = None,
+        (ControlKind::Start, _) if event.reason == Some(Reason::Requested) => {
+            state.sentinels = state.sentinels.cleared()
+        }
         _ => {}
     }
     // A target that was empty when this snapshot began has no older rows to sweep.
-    effects
-        .extend(Sweep::of(event).filter(|_| write.follows_deletes() && state.first_load.is_none()).map(Effect::Sweep));
+    let sweeps = event.kind == ControlKind::SnapshotEnd && write.follows_deletes() && state.first_load.is_none();
+    effects.extend(Sweep::of(event).filter(|_| sweeps).map(Effect::Sweep));
     (state.epoch, state.mode) = (event.epoch, event.mode);
     state.offsets.extend(event.ends.iter().skip(state.offsets.len()));
     Transition { effects, to_drop }

@@ -90,6 +90,8 @@ pub fn plan(
             (due.flush.cut, due.sources.clone())
         }
     };
+    // Each database of a shared table has its own cut, which the members have been given already.
+    let is_group = is_group && !members[0].is_shared();
     let (mut cut, mut slowest, mut before_change) =
         (cut::of_table(common, &members[0].loader.state, &sources[0]), None, None);
     if is_group {
@@ -137,8 +139,9 @@ impl Plan {
 
     /// Whether a group that has caught up equals the source as of the cut.
     pub fn is_consistent(&self, members: &[Member]) -> bool {
-        members.iter().all(|member| member.loader.state.snapshot_from.is_none())
-            && cut::is_consistent(self.cut.lsn, &self.sources)
+        members[0].is_shared()
+            || members.iter().all(|member| member.loader.state.snapshot_from.is_none())
+                && cut::is_consistent(self.cut.lsn, &self.sources)
     }
 
     /// Whether a flush at this cut would satisfy some member's open `wait` command.
@@ -146,9 +149,10 @@ impl Plan {
         if self.is_group && !cut::is_consistent(self.cut.lsn, &self.sources) {
             return Ok(false);
         }
-        members.iter().zip(&self.sources).try_fold(false, |satisfies, (member, source)| {
-            Ok(satisfies || member.wait_satisfied_at(source, self.cut)?.is_some())
-        })
+        members
+            .iter()
+            .zip(&self.sources)
+            .try_fold(false, |satisfies, (member, source)| Ok(satisfies || member.satisfies_wait(source, self.cut)?))
     }
 
     /// After a flush, says in each member's status what its group waits for, if anything.
@@ -167,7 +171,7 @@ impl Plan {
         for member in members {
             member.loader.publish_status(0);
             context.run.status_store.update(member.loader.table(), |status| {
-                status.detail.clone_from(&detail);
+                status.detail = detail.clone().or(status.detail.take());
                 // Waiting for a snapshot is no stall.
                 status.progress.moved_ms = if loading.is_some() { now_ms() } else { status.progress.moved_ms };
             });

@@ -33,6 +33,7 @@ use super::{
     routing::{self, Flush, Routing},
     target::TargetTable,
 };
+use crate::targets::{CompleteThrough, ProgressRow};
 use crate::{
     config::TableOptions,
     metrics,
@@ -75,6 +76,8 @@ pub struct Loader {
 /// What has left the buffer since the last commit.
 struct Uncommitted {
     changes: Changes,
+    /// Effects that follow all the batches of the commit.
+    deferred: Vec<Effect>,
     events: u64,
     /// Work tables to drop after the commit.
     to_drop: Vec<String>,
@@ -84,7 +87,7 @@ struct Uncommitted {
 impl Uncommitted {
     fn new(affinity: &Affinity) -> Uncommitted {
         let changes = Changes::new(affinity.clone());
-        Uncommitted { changes, events: 0, to_drop: Vec::new(), memory: Vec::new() }
+        Uncommitted { changes, deferred: Vec::new(), events: 0, to_drop: Vec::new(), memory: Vec::new() }
     }
 }
 
@@ -93,7 +96,8 @@ impl Uncommitted {
 pub async fn commit_all(loaders: &mut [&mut Loader], flush: Flush) -> Result<(), Failure> {
     let (mut loads, mut loaded_by) = (Vec::new(), Vec::new());
     for (index, loader) in loaders.iter_mut().enumerate() {
-        loader.collect(flush, Vec::new()).await.map_err(|error| Failure { error, load: Some(index) })?;
+        let deferred = std::mem::take(&mut loader.uncommitted.deferred);
+        loader.collect(flush, deferred).await.map_err(|error| Failure { error, load: Some(index) })?;
         if let Some(load) = loader.take_load(flush) {
             loads.push(load);
             loaded_by.push(index);
@@ -170,7 +174,9 @@ impl Loader {
 
     /// Creates the buffer at the state's offsets, for the caller to give to the consumer.
     pub fn open_buffer(&mut self, verifier: DigestVerifier, wake: Arc<Notify>) -> Result<Arc<SharedBuffer>> {
-        let buffer = Buffer::new(&self.state, verifier, self.options.error_allowance, &self.context.memory)?;
+        let is_compacted = verifier.allows_holes;
+        let mut buffer = Buffer::new(&self.state, verifier, self.options.error_allowance, &self.context.memory)?;
+        self.context.with_events(self.table(), |events| buffer.share(&self.state, events, is_compacted))?;
         Ok(self.buffer.insert(SharedBuffer::new(&self.state.topic, wake, buffer)).clone())
     }
 
@@ -218,16 +224,37 @@ impl Loader {
         Ok(())
     }
 
+    /// Has the next commit apply `effect` last.
+    pub fn defer(&mut self, effect: Option<Effect>) {
+        self.uncommitted.deferred.extend(effect);
+    }
+
+    pub fn progress_row(&self, database: &str, complete_through: CompleteThrough) -> ProgressRow {
+        let state = &self.state;
+        ProgressRow {
+            pipeline: state.pipeline.clone(),
+            sink: state.sink.clone(),
+            database: database.to_owned(),
+            table: state.table.clone(),
+            target: state.target.clone(),
+            complete_through,
+            is_shared: state.tenants.is_some(),
+        }
+    }
+
     /// Drains the buffer into the uncommitted changes.
     async fn collect(&mut self, flush: Flush, effects: Vec<Effect>) -> Result<()> {
         let mut batch = None;
-        let has_moved = |buffer: &&Arc<SharedBuffer>| buffer.lock().offsets() != self.state.offsets;
+        let has_moved = |buffer: &&Arc<SharedBuffer>| buffer.lock().has_moved_from(&self.state.offsets);
         if let Some(drained) = self.buffer.as_ref().filter(has_moved).map(|buffer| buffer.lock().drain()) {
-            let Drained { batch: events, offsets, digests, dead_letters, memory } = drained;
+            let Drained { batch: events, offsets, digests, set_aside, dead_letters, memory } = drained;
             self.uncommitted.events += events.events;
             self.uncommitted.memory.push(memory);
             batch = Some(events).filter(|batch| batch.events > 0);
             (self.state.offsets, self.state.continuity.partitions) = (offsets, digests);
+            if let Some(tenants) = &mut self.state.tenants {
+                tenants.set_aside = set_aside;
+            }
             if let count @ 1.. = dead_letters.len() as u64 {
                 dead_letters::send(&self.context.cluster, dead_letters).await?;
                 self.state.dead_letters += count;
@@ -319,10 +346,15 @@ impl Loader {
 
     /// Shows the table as running at its stored position, with `events` more loaded.
     pub fn publish_status(&self, events: u64) {
-        let state = if self.state.snapshot_from.is_some() { State::Snapshot } else { State::Streaming };
+        let detail = self.state.loss().map(|loss| loss.message);
+        let state = match self.state.snapshot_from {
+            _ if detail.is_some() => State::Degraded,
+            Some(_) => State::Snapshot,
+            None => State::Streaming,
+        };
         let TableState { topic, offsets, .. } = &self.stored.state;
         self.context.run.status_store.update(self.table(), |status| {
-            (status.state, status.detail, status.position) = (state, None, offsets_text(offsets));
+            (status.state, status.detail, status.position) = (state, detail, offsets_text(offsets));
             status.events += events;
             status.progress.reach(topic, offsets);
         });

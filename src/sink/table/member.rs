@@ -6,6 +6,7 @@ use tokio::sync::Notify;
 use tracing::info;
 
 use super::{Ended, continuity::Continuity, epoch, loader::Loader, restore, routing::Flush};
+use super::{tenant_reloads, tenants::Tenants};
 use crate::{
     kafka::journal::Journal,
     model::{Lsn, Result, command::Commands, control::ControlEvent, progress::Cut},
@@ -14,7 +15,11 @@ use crate::{
         cut::{self, Limit, SourcePosition},
         groups, write_mode,
     },
-    targets::{CompleteThrough, ProgressRow},
+    targets::CompleteThrough,
+};
+use crate::{
+    model::union,
+    sink::{progress::Answers, set_aside::Limits},
 };
 
 /// The source commits a control event no later than the events that follow it. If records of a later epoch have
@@ -32,6 +37,8 @@ pub struct Member {
     first_version: i64,
     /// The offset of the latest `wait` command that the table has satisfied.
     answered_wait: Option<i64>,
+    /// Empty unless many databases share the table.
+    pub tenants: Tenants,
 }
 
 /// A partition that `offsets` lacks does not count: the control event that adds it is where it begins.
@@ -49,6 +56,7 @@ impl Member {
             topic_end: (0, Vec::new()),
             first_version: 0,
             answered_wait: None,
+            tenants: Tenants::default(),
         }
     }
 
@@ -92,6 +100,7 @@ impl Member {
         // The verifier learns the source's current checkpoint before any event arrives. It could not compare a
         // checkpoint that the buffer had already passed.
         self.verify().await?;
+        buffer.lock().set_limits(self.tenants.limits.clone());
         self.loader.context.consumer.assign(&buffer);
         self.loader.publish_status(0);
         Ok(())
@@ -108,6 +117,10 @@ impl Member {
         Ok(())
     }
 
+    pub fn is_shared(&self) -> bool {
+        self.loader.state.tenants.is_some()
+    }
+
     pub fn position(&self) -> (i64, i32) {
         (self.loader.state.stream, self.loader.state.epoch)
     }
@@ -122,10 +135,53 @@ impl Member {
         let limit = self.with_upcoming(|upcoming| Limit::at(lsn, upcoming))?;
         let mut buffer = shared.lock();
         let highest = buffer.set_limit(limit);
-        if buffer.has_partitions_to_resume() {
+        if self.is_shared() {
+            buffer.set_limits(self.tenant_limits());
+        }
+        if buffer.has_partitions_to_resume() || !buffer.rewinds().is_empty() {
             self.loader.context.consumer.assign(shared);
         }
         Ok(highest)
+    }
+
+    fn tenant_limits(&self) -> Arc<Limits> {
+        match &self.next_event {
+            _ if self.must_take_everything() => {
+                Arc::new(Limits { others: Some(Limit::EVERYTHING), ..Limits::default() })
+            }
+            // A schema change lies between two of its database's transactions, and the table may stop there.
+            Some(event) if event.ddl.is_some() && self.loader.group.is_none() => {
+                self.tenants.limits_through(&event.database, event.epoch)
+            }
+            _ => self.tenants.limits.clone(),
+        }
+    }
+
+    /// Whether a shared table is at a schema change that its earlier events cannot be carried across.
+    pub fn must_take_everything(&self) -> bool {
+        let outdates = |event: &Arc<ControlEvent>| union::outdates_rows(&self.loader.state.shape, &event.shape);
+        self.is_shared()
+            && self.next_event.as_ref().is_some_and(|it| outdates(it) && has_reached(&self.offsets(), &it.ends))
+    }
+
+    /// The index of a database's pending control event that can be acted on now.
+    pub fn due_reload(&self) -> Option<usize> {
+        let is_forced = self.must_take_everything();
+        tenant_reloads::next_due(&self.loader, |it| is_forced || self.tenants.covers(&it.database, it.epoch))
+    }
+
+    /// Whether a shared table has to take more events before it may pass a schema change.
+    fn has_late_events(&self) -> bool {
+        let Some(tenants) = &self.loader.state.tenants else { return false };
+        match self.loader.buffer().map(|buffer| buffer.lock()) {
+            Some(buffer) if buffer.has_late_events() => true,
+            Some(buffer) => {
+                let has_any = buffer.waits_for_limit();
+                drop(buffer);
+                has_any && self.must_take_everything()
+            }
+            None => !tenants.set_aside.is_empty(),
+        }
     }
 
     /// The commit before the table's next schema change.
@@ -141,7 +197,8 @@ impl Member {
 
     /// The control event that ends the epoch, if every partition has reached it.
     pub fn reached_event(&self) -> Option<Arc<ControlEvent>> {
-        self.next_event.clone().filter(|event| has_reached(&self.offsets(), &event.ends))
+        let waits = |event: &ControlEvent| epoch::changes_schema(&self.loader.state, event) && self.has_late_events();
+        self.next_event.clone().filter(|event| has_reached(&self.offsets(), &event.ends) && !waits(event))
     }
 
     /// Whether the table has taken all that its limit allows, of what the source had published at `source`. A control
@@ -177,20 +234,39 @@ impl Member {
     }
 
     /// The offset of a `wait` command that the table has yet to satisfy.
-    pub fn open_wait(&self) -> Result<Option<i64>> {
+    fn open_wait(&self) -> Result<Option<i64>> {
         let latest = self.loader.context.commands.with(|commands| commands.last_wait(self.loader.table()))?;
         Ok(latest.filter(|_| latest != self.answered_wait))
     }
 
+    /// Whether the table has anything to do once the source has published more.
+    pub fn awaits_source(&self) -> Result<bool> {
+        match &self.loader.state.tenants {
+            Some(tenants) => Ok(!tenants.pending.is_empty() || self.tenants.has_open_wait(&self.loader)?),
+            None => Ok(self.open_wait()?.is_some()),
+        }
+    }
+
+    /// Whether a flush at `cut` would satisfy an open `wait` command.
+    pub fn satisfies_wait(&self, source: &SourcePosition, cut: Cut) -> Result<bool> {
+        match self.is_shared() {
+            true => Ok(self.tenants.new_answers(&self.loader)?.is_some()),
+            false => Ok(self.wait_satisfied_at(source, cut)?.is_some()),
+        }
+    }
+
     /// That offset, if a flush at `cut` would satisfy the command.
-    pub fn wait_satisfied_at(&self, source: &SourcePosition, cut: Cut) -> Result<Option<i64>> {
+    fn wait_satisfied_at(&self, source: &SourcePosition, cut: Cut) -> Result<Option<i64>> {
         let (Some(wait), Some(acknowledged)) = (self.open_wait()?, source.acknowledged) else { return Ok(None) };
         let (commands, table) = (&self.loader.context.commands, self.loader.table());
         commands.with(|commands| acknowledged.satisfies(commands, table, wait, cut).then_some(wait))
     }
 
     /// Records that the target is complete up to `cut`, after a flush at which the table had caught up with `source`.
-    pub fn record_progress(&mut self, source: &SourcePosition, cut: Cut) -> Result<()> {
+    pub fn record_progress(&mut self, source: &SourcePosition, cut: Cut, is_last: bool) -> Result<()> {
+        if self.is_shared() {
+            return self.tenants.record_progress(&mut self.loader, is_last);
+        }
         let progress = self.loader.context.progress.clone();
         if self.loader.state.snapshot_from.is_some() {
             return Ok(());
@@ -202,7 +278,7 @@ impl Member {
             }
         }
         if let Some(wait) = self.wait_satisfied_at(source, cut)? {
-            progress.answer_wait(self.loader.table(), wait);
+            progress.answer_wait(self.loader.table(), Answers { whole: Some(wait), narrow: Vec::new() });
             self.answered_wait = Some(wait);
         }
         Ok(())
@@ -210,15 +286,16 @@ impl Member {
 
     pub fn record(&self, complete_through: CompleteThrough) -> Result<()> {
         let (context, state) = (&self.loader.context, &self.loader.state);
-        let database = context.with_events(&state.table, |events| Some(events.last()?.database.clone()))?;
-        context.progress.record(ProgressRow {
-            pipeline: state.pipeline.clone(),
-            sink: state.sink.clone(),
-            database: database.unwrap_or_default(),
-            table: state.table.clone(),
-            target: state.target.clone(),
-            complete_through,
-        });
+        let databases: Vec<String> = match &state.tenants {
+            Some(tenants) => context.checkpoints.with(|published| {
+                let having = published.tenants.iter().filter(|(_, own)| own.tables.contains_key(&state.table));
+                having.map(|(database, _)| database.clone()).filter(|it| tenants.only.contains(it)).collect()
+            })?,
+            None => {
+                vec![context.with_events(&state.table, |all| Some(all.last()?.database.clone()))?.unwrap_or_default()]
+            }
+        };
+        databases.iter().for_each(|it| context.progress.record(self.loader.progress_row(it, complete_through)));
         Ok(())
     }
 

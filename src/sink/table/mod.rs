@@ -9,6 +9,7 @@
 //! | Before consuming | `withheld`, `continuity`, `restore`, `target`, `commit_times` |
 //! | At a flush | `flush`, and `loader` with `routing` and `retry` |
 //! | At a control event | `epoch`, and `alter` if the schema changes |
+//! | With many databases | `tenants` for their cuts, and `tenant_reloads` for their control events |
 //! | After a stop | `reload` |
 
 mod alter;
@@ -25,6 +26,8 @@ mod retry;
 mod routing;
 mod target;
 mod task;
+mod tenant_reloads;
+mod tenants;
 mod withheld;
 
 pub use recovery::run;

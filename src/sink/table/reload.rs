@@ -1,5 +1,8 @@
 //! Moving a stopped table to the start of a later snapshot, which needs none of the events that are skipped.
 
+use std::sync::Arc;
+
+use super::tenant_reloads;
 use super::{loader::Loader, routing::Flush};
 use crate::{
     config::Write,
@@ -14,6 +17,7 @@ use crate::{
         state::{EARLIER_STREAM, TableState},
     },
 };
+use crate::{model::control::ControlKind, targets::state::TenantsState};
 
 /// Stores a position just before `reload`, the control event that starts the snapshot.
 pub async fn skip_to(loader: &mut Loader, reload: &ControlEvent) -> Result<()> {
@@ -26,6 +30,7 @@ pub async fn skip_to(loader: &mut Loader, reload: &ControlEvent) -> Result<()> {
     drop(lease);
     let write = write_mode::choose(&loader.options, reload);
     let fresh = TableState {
+        tenants: old.tenants.as_ref().map(|tenants| TenantsState::of(tenants.only.clone())),
         skipped_to: Some(reload.epoch),
         continuity: SinkContinuity { control: Some(ControlId::of(reload)), ..SinkContinuity::default() },
         ..context.initial_state(&old.target, write, reload)
@@ -39,7 +44,14 @@ pub async fn skip_to(loader: &mut Loader, reload: &ControlEvent) -> Result<()> {
     loader.state = old.clone();
     loader.state.sentinels.is_suspended = true;
     loader.commit(Flush::EndOfSnapshot, Vec::new()).await?;
-    let effects = reposition(&mut loader.state, &old, fresh, reload.seq);
+    let mut effects = reposition(&mut loader.state, &old, fresh, reload.seq);
+    // No reload makes up for the removal of a database.
+    let is_skipped = |event: &&Arc<ControlEvent>| {
+        event.kind == ControlKind::DatabaseRemoved && (old.epoch + 1..reload.epoch).contains(&event.epoch)
+    };
+    let removals =
+        |events: &[_]| events.iter().filter(is_skipped).map(|it| tenant_reloads::removal(it)).collect::<Vec<_>>();
+    effects.splice(..0, context.with_events(&old.table, removals)?);
     loader.commit(Flush::Due, effects).await
 }
 
@@ -47,7 +59,7 @@ pub async fn skip_to(loader: &mut Loader, reload: &ControlEvent) -> Result<()> {
 /// state in which the table stopped. Returns what must happen to the target's rows in the same commit.
 fn reposition(state: &mut TableState, old: &TableState, fresh: TableState, seq: i64) -> Vec<Effect> {
     (state.topic, state.stream, state.epoch, state.offsets) = (fresh.topic, fresh.stream, fresh.epoch, fresh.offsets);
-    (state.continuity, state.skipped_to) = (fresh.continuity, fresh.skipped_to);
+    (state.continuity, state.skipped_to, state.tenants) = (fresh.continuity, fresh.skipped_to, fresh.tenants);
     // A new stream numbers its events from the start. A source whose checkpoint was restored along with Kafka also
     // reuses numbers. In both cases the `seq` of the rows in the target must not outrank the events to come.
     let reuses_seq = state.stream != old.stream || old.continuity.lost.is_some();

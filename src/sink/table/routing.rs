@@ -57,6 +57,7 @@ pub fn has_work(state: &TableState, flush: Flush) -> bool {
 /// work. On a target that bills for statements, it is cheap only during a first load, which needs no MERGE.
 pub fn spills(state: &TableState) -> bool {
     state.mode.is_cdc() && state.snapshot_from.is_none()
+        || state.tenants.is_some()
         || state.spec().capabilities.minimizes_statements && state.first_load.is_none()
 }
 

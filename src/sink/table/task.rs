@@ -21,6 +21,7 @@ use super::{
     retry::Retry,
     routing::{self, Flush},
 };
+use super::{tenant_reloads, tenants};
 use crate::{
     kafka::journal::{ControlLog, Journal},
     model::{
@@ -114,7 +115,8 @@ impl Task {
             if self.yields_to_replay()? {
                 return done;
             }
-            if give_up_at.is_some_and(|at| at <= Instant::now()) {
+            // No one commit lies before a fault in a shared table, so it stops as the last flush has left it.
+            if give_up_at.is_some_and(|at| at <= Instant::now()) || self.is_shared() && self.fault().is_some() {
                 return self.fault().map_or(done, Err);
             }
             let plan = self.plan().await?;
@@ -123,6 +125,9 @@ impl Task {
             }
             let verified = join_all(self.members.iter_mut().map(Member::verify)).await;
             self.blame_first(verified)?;
+            if self.act_on_reloads().await? {
+                continue;
+            }
             if let Some((index, event)) = self.reached_event(&plan) {
                 match self.end_epoch(index, &event, &plan).await? {
                     Some(ended) => return Ok(Outcome::Ended(ended)),
@@ -168,6 +173,22 @@ impl Task {
         outcomes.into_iter().collect()
     }
 
+    fn is_shared(&self) -> bool {
+        self.members[0].is_shared()
+    }
+
+    /// Acts on the pending control events of single databases that are due. Returns whether there were any.
+    async fn act_on_reloads(&mut self) -> Result<bool> {
+        let mut has_acted = false;
+        for (index, member) in self.members.iter_mut().enumerate() {
+            while let Some(pending) = member.due_reload() {
+                (self.blamed, has_acted) = (index, true);
+                tenant_reloads::act(&mut member.loader, pending).await?;
+            }
+        }
+        Ok(has_acted)
+    }
+
     pub fn yields_to_replay(&self) -> Result<bool> {
         for Member { loader, .. } in &self.members {
             if self.context.yields_to_replay(loader.table(), &loader.state.target)? {
@@ -206,7 +227,14 @@ impl Task {
         let context = self.context.clone();
         self.starts.mark_unchanged();
         self.knows_ceiling();
-        let Schedule { cut, latest } = *self.schedule.borrow_and_update();
+        let Schedule { cut, tenants: latest_tenants, latest } = self.schedule.borrow_and_update().clone();
+        if self.due.is_none() && self.is_shared() {
+            let common = if latest.number > self.flushed { &latest.tenants } else { &latest_tenants };
+            let mut members: Vec<_> = self.members.iter_mut().map(|it| (&it.loader.state, &mut it.tenants)).collect();
+            context
+                .checkpoints
+                .with(|published| tenants::follow(&mut members, published, common, self.group.is_some()))?;
+        }
         if self.due.is_none() && latest.number > self.flushed {
             let is_final = latest.is_last && !context.finish.is_cancelled();
             if is_final && !context.run.once {
@@ -227,8 +255,10 @@ impl Task {
         let mut reached =
             self.members.iter().enumerate().filter_map(|(at, member)| Some((at, member.reached_event()?)));
         reached.find(|(index, event)| {
-            let is_shared = self.group.is_some() && epoch::changes_schema(&self.members[*index].loader.state, event);
-            !is_shared || !plan.is_beyond(event) && plan.all_caught_up(&self.members, true)
+            let concerns_group = self.group.is_some()
+                && !self.is_shared()
+                && epoch::changes_schema(&self.members[*index].loader.state, event);
+            !concerns_group || !plan.is_beyond(event) && plan.all_caught_up(&self.members, true)
         })
     }
 
@@ -245,7 +275,14 @@ impl Task {
         // Spilled batches name the columns that they were written for, so they cannot wait past a change of name.
         let renames =
             event.changes_from(&state.shape).iter().any(|it| matches!(it, Change::RenameColumn | Change::Key));
-        let may_commit = self.group.is_none() || changes_schema && (renames || self.is_whole(plan)?);
+        let may_commit = match &event.shared {
+            // The event lies between two transactions of its own database, but not always of the others.
+            Some(shared) => {
+                self.members[index].must_take_everything()
+                    || changes_schema && self.group.is_none() && !shared.splits_transaction
+            }
+            None => self.group.is_none() || changes_schema && (renames || self.is_whole(plan)?),
+        };
         if changes_schema {
             // The table may be held here for days, and no flush may wait for it.
             self.due = None;
@@ -281,11 +318,13 @@ impl Task {
         let Some(is_last) = self.due.as_ref().map(|due| due.flush.is_last) else { return Ok(false) };
         // Without a limit a flush is right wherever it ends. It goes on to the source's position only so that the
         // table's progress can be recorded.
-        let may_end_anywhere = plan.cut.lsn.is_none() && self.group.is_none();
+        let may_end_anywhere = plan.cut.lsn.is_none() && self.group.is_none() && !self.is_shared();
         let is_snapshot = self.members[0].loader.state.snapshot_from.is_some();
         let has_no_goal = is_snapshot && !is_last && !plan.satisfies_wait(&self.members)?;
         let is_urgent = has_no_goal || self.context.finish.is_cancelled() || self.fault.is_some();
-        Ok(may_end_anywhere && is_urgent || plan.all_caught_up(&self.members, false))
+        // The consumer may have taken the last event that a database's reload was waiting for.
+        let is_settled = || self.members.iter().all(|member| member.due_reload().is_none());
+        Ok(may_end_anywhere && is_urgent || plan.all_caught_up(&self.members, false) && is_settled())
     }
 
     /// Ends the flush that is due.
@@ -316,14 +355,15 @@ impl Task {
         }
         if is_committed && has_caught_up {
             for (member, source) in self.members.iter_mut().zip(&plan.sources) {
-                member.record_progress(source, plan.cut)?;
+                member.record_progress(source, plan.cut, is_last)?;
             }
         }
         if let Some(group) = &self.group {
             plan.report_group(&self.context, group, &self.members);
         }
         self.flushed = due.flush.number;
-        Ok(is_last.then_some(Outcome::Ended(Ended::Done)))
+        let loss = self.members.iter().find_map(|member| member.loader.state.loss());
+        Ok(is_last.then_some(Outcome::Ended(loss.map_or(Ended::Done, Ended::Stopped))))
     }
 
     /// Spills or commits each batch that is full.
@@ -349,7 +389,7 @@ impl Task {
         if self.due.is_none() && plan.satisfies_wait(&self.members)? {
             self.context.flushes.request();
         }
-        self.members.iter().try_fold(false, |is_open, member| Ok(is_open || member.open_wait()?.is_some()))
+        self.members.iter().try_fold(false, |is_open, member| Ok(is_open || member.awaits_source()?))
     }
 
     async fn commit(&mut self, flush: Flush) -> Result<()> {

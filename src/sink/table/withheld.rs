@@ -47,7 +47,7 @@ fn exposed_column(latest: &ControlEvent, options: &TableOptions) -> Option<Strin
         let is_in = |names: &[String]| names.iter().any(|name| same_name(name, &column.name));
         is_in(&options.exclude_columns)
             || column.hashed_from.is_none() && is_in(&options.hash_columns)
-            || options.columns.as_ref().is_some_and(|names| !is_in(names) && !column.name.starts_with("_tr_"))
+            || options.columns.as_ref().is_some_and(|names| !is_in(names) && !column.is_companion())
     };
     latest.shape.columns.iter().find(is_exposed).map(|column| column.name.clone())
 }

@@ -1,9 +1,8 @@
 //! Turns rows from the server into encoded Avro events.
 
 mod plan;
-mod subjects;
 
-pub use plan::{Cells, Plan, hash_key, register};
+pub use plan::{Cells, Plan, hash_key};
 
 use std::sync::{
     Arc,

@@ -2,10 +2,8 @@
 
 use std::sync::Mutex;
 
-use futures_util::future::join;
 use ring::hmac;
 
-use super::subjects;
 use crate::{
     config::{InvalidText, TableOptions},
     format::avro::{event::Writer, layout::Layout},
@@ -47,7 +45,7 @@ impl Plan {
     pub async fn new(context: &Context, options: &TableOptions, checkpoint: &Checkpoint) -> Result<Plan> {
         let shape = &checkpoint.shape;
         let is_source_key = |column: &Column| shape.key_columns().any(|key| key.source_id() == column.source_id());
-        let writer = register(context, checkpoint).await?.0;
+        let writer = context.schemas().register(checkpoint).await?.0;
         Ok(Plan {
             is_source_key: shape.captured().map(is_source_key).collect(),
             entry_format: (checkpoint.mode == Mode::Watermark).then(|| EntryFormat::new(&writer.layout)),
@@ -59,7 +57,7 @@ impl Plan {
             partitions: checkpoint.ends.len(),
             limit: EventLimit::of(&context.cluster, &checkpoint.topic),
             invalid_text: options.invalid_text,
-            reload_remedy: checkpoint.table.reload_remedy(),
+            reload_remedy: checkpoint.name().reload_remedy(),
             key_charset: Mutex::default(),
         })
     }
@@ -158,30 +156,6 @@ impl Plan {
         let problem = format!("makes an event larger than {limit}: its column `{column}` holds {size} bytes");
         self.bad_row(row, &problem, &format!("put the column in exclude_columns, or {}", limit.remedy))
     }
-}
-
-/// Registers the key and value schemas of a checkpoint's shape. If a change of key made the topic's own subject refuse
-/// one of them, also returns the side subject that it was registered under.
-pub async fn register(context: &Context, checkpoint: &Checkpoint) -> Result<(Writer, Option<String>)> {
-    let (layout, topic) = (Layout::new(&checkpoint.shape, context.config.time_precision), &checkpoint.topic);
-    let value = async { subjects::register(context, topic, "value", &layout.value_schema(topic)).await };
-    let key = async {
-        match layout.key.is_empty() {
-            true => Ok(None),
-            false => subjects::register(context, topic, "key", &layout.key_schema(topic)).await.map(Some),
-        }
-    };
-    let (value, key) = Box::pin(join(value, key)).await;
-    let (value, key) = (value?, key?);
-    let writer = Writer::new(
-        layout,
-        key.as_ref().map(|key| key.id),
-        value.id,
-        &checkpoint.database,
-        &checkpoint.table,
-        checkpoint.stream,
-    );
-    Ok((writer, value.side_subject.or(key.and_then(|key| key.side_subject))))
 }
 
 pub fn hash_key(context: &Context) -> Option<hmac::Key> {

@@ -9,6 +9,7 @@ use std::{
 use tracing::debug;
 
 use super::subscription::Subscription;
+use crate::source::pace::{Pace, Pause};
 use crate::{
     model::{Result, checkpoint::Partitions},
     sqlserver::{Server, storage::partitions},
@@ -62,10 +63,10 @@ impl PartitionPoller {
     }
 
     /// Samples the partitions until the future is dropped.
-    pub async fn run(&self, server: &Server) {
+    pub async fn run(&self, server: &Server, pace: &Pace) {
         loop {
             let count = self.tables().len() as u32;
-            tokio::time::sleep(SHORTEST_PAUSE.max(PAUSE_PER_TABLE * count)).await;
+            tokio::time::sleep(pace.of(Pause::PARTITIONS, SHORTEST_PAUSE.max(PAUSE_PER_TABLE * count))).await;
             // The supervisor's own poll reports an outage, and each table's first sample reports a missing permission.
             if let Err(error) = self.poll(server).await {
                 debug!("source: cannot check the tables for partition switches: {error}");

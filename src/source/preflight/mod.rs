@@ -184,7 +184,7 @@ pub async fn check_names(
             None => warn!("{missing}"),
         }
     }
-    problems.extend(selection::withholding::misspelt(pipeline, server, listing, known).await?);
+    problems.extend(selection::withholding::misspelt(pipeline, server, listing, known, &Default::default()).await?);
     let new = selected.iter().filter(|(name, options)| options.named_exactly && !known.tables.contains_key(name));
     let refusals = new.map(async |(name, options)| {
         let inspection = inspect_by_name(server, database, listing, name, options, None).await;

@@ -21,7 +21,7 @@ use std::{
 use super::poller::{CdcPoller, Counted, Standing, SubscriptionState, Subscriptions, Timeline};
 use crate::{
     kafka::publisher::Publisher,
-    model::{FORMAT, Lsn, Result, Shard, progress::Report},
+    model::{Lsn, Result, progress::Report},
 };
 
 /// How long a table may hold the cut back while it fails, or does something other than stream.
@@ -54,13 +54,13 @@ impl Reporter {
     pub fn report(
         &self,
         publisher: &Publisher,
-        shard: Shard,
+        empty: Report,
         (subscriptions, poller): (&Subscriptions, &CdcPoller),
         is_urgent: bool,
     ) -> Result<()> {
         // The lock is held until the report is queued, so that an older report never follows a newer one.
         let (mut state, now) = (self.state(), Instant::now());
-        let report = state.compose(publisher.run(), shard, subscriptions, &poller.timeline(), now);
+        let report = state.compose(publisher.run(), empty, subscriptions, &poller.timeline(), now);
         if state.is_due(&report, is_urgent, now) {
             publisher.report(report.clone())?;
             (state.sent, state.is_awaited) = (Some((report, now)), false);
@@ -83,7 +83,7 @@ impl Reporter {
 }
 
 impl State {
-    fn compose(&mut self, run: i64, shard: Shard, all: &Subscriptions, timeline: &Timeline, now: Instant) -> Report {
+    fn compose(&mut self, run: i64, empty: Report, all: &Subscriptions, timeline: &Timeline, now: Instant) -> Report {
         let (mut outside, mut unpublished, mut counted) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
         let subscriptions = all.all();
         for subscription in subscriptions.iter() {
@@ -103,7 +103,7 @@ impl State {
         outside.extend(behind.map(|(name, _)| name.clone()));
         let is_validated = counted.iter().all(|(_, table)| table.is_validated);
         let before_ms = lsn.filter(|_| is_validated).and_then(|lsn| timeline.before_ms(lsn));
-        let mut report = Report { format: FORMAT, run: Some(run), shard, lsn, before_ms, outside, unpublished };
+        let mut report = Report { run: Some(run), lsn, before_ms, outside, unpublished, ..empty };
         report.limit_size();
         report
     }

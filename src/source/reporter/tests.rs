@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::*;
+use crate::model::sharding::Shard;
 use crate::{
     model::{TableName, cursor::Anchor},
     source::poller::Subscription,
@@ -45,7 +46,7 @@ impl Process {
     }
 
     fn report(&mut self) -> Report {
-        self.state.compose(7, Shard::ALL, &self.subscriptions, &self.timeline, self.now)
+        self.state.compose(7, Report::empty(Shard::ALL, None), &self.subscriptions, &self.timeline, self.now)
     }
 
     /// The next report's commit, its time, and how many tables are outside.

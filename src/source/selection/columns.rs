@@ -10,17 +10,12 @@ pub fn lists(names: &[String], name: &str) -> bool {
     names.iter().any(|typed| same_name(typed, name))
 }
 
-/// Whether the pipeline file selects a column of this name, hashed or not.
-pub fn is_chosen(name: &str, options: &TableOptions) -> bool {
-    !lists(&options.exclude_columns, name) && options.columns.as_ref().is_none_or(|names| lists(names, name))
-}
-
 /// Whether the column is to be replicated. A column computed from an excluded or hashed one would reveal something of
 /// it, so it is left out unless the pipeline file names it.
 pub fn is_wanted(column: &LiveColumn, options: &TableOptions) -> bool {
-    let is_withheld = |name: &String| !is_chosen(name, options) || lists(&options.hash_columns, name);
+    let is_withheld = |name: &String| !options.chooses(name) || lists(&options.hash_columns, name);
     let is_named = || options.columns.is_some() || lists(&options.hash_columns, &column.name);
-    is_chosen(&column.name, options) && (!column.inputs.iter().any(is_withheld) || is_named())
+    options.chooses(&column.name) && (!column.inputs.iter().any(is_withheld) || is_named())
 }
 
 /// Whether the column's values, or their hashes, go into events.

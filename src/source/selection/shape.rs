@@ -1,7 +1,7 @@
 //! Works out a table's shape, which is the columns and the key of its events, and the index that a snapshot follows.
 
 use super::{
-    columns::{find, is_chosen, is_secret, is_wanted, lists},
+    columns::{find, is_secret, is_wanted, lists},
     origin,
 };
 use crate::{
@@ -192,7 +192,7 @@ pub fn paging_in(live: &LiveTable, options: &TableOptions, order: Option<&str>) 
 pub fn notes(live: &LiveTable, mode: Mode, shape: &Shape, options: &TableOptions) -> Vec<String> {
     let note = |column: &LiveColumn| {
         let why = match shape.column(column.id) {
-            _ if !is_chosen(&column.name, options) => return None,
+            _ if !options.chooses(&column.name) => return None,
             Some(column) if column.captured => return None,
             _ if !is_wanted(column, options) => {
                 "it is computed from an excluded or hashed column. To publish it, name it in `columns` or hash_columns"

@@ -35,7 +35,7 @@ enum Secrecy {
     Excluded,
 }
 
-fn hashed(name: &str) -> String {
+pub fn hashed(name: &str) -> String {
     let bare = lexer::quoted_name(name).filter(|(_, rest)| rest.is_empty()).map(|(bare, _)| bare);
     fingerprint(&bare.as_deref().unwrap_or(name).to_lowercase())
 }
@@ -183,12 +183,14 @@ fn check_table(
 }
 
 /// An error for each column name that a pattern's entry excludes or hashes, but that none of the pattern's tables has
-/// or ever had. An entry for a single table is checked with that table.
+/// or ever had. An entry for a single table is checked with that table. `elsewhere` are the [`hashed`] names that
+/// other databases have.
 pub async fn misspelt(
     pipeline: &Pipeline,
     server: &Server,
     listing: &Listing,
     known: &Checkpoints,
+    elsewhere: &BTreeSet<String>,
 ) -> Result<Vec<Error>> {
     let entries = pipeline.tables.entries();
     let entries: Vec<_> = entries
@@ -216,6 +218,7 @@ pub async fn misspelt(
         let has_matched = |name: &str| {
             let mut stored = pattern.select(known.tables.keys()).into_iter();
             columns.iter().any(|column| same_name(name, column))
+                || elsewhere.contains(&hashed(name))
                 || stored.any(|table| known.tables[table].withheld.matched.contains(&hashed(name)))
         };
         for name in secret_names(&options).filter(|name| !columns.is_empty() && !has_matched(name)) {
@@ -255,7 +258,8 @@ pub async fn refuse_leaks(
     let is_lacking = |name: &&String| !live.columns.iter().any(|column| same_name(name, &column.name));
     if secret_names(options).filter(is_lacking).any(|name| closest(name, clear()).is_some()) {
         let listing = catalog::list(&context.server).await?;
-        Error::combine(misspelt(&context.pipeline, &context.server, &listing, &known).await?)?;
+        let elsewhere = context.tenant.as_ref().map(|tenant| tenant.withheld_names(own_name)).unwrap_or_default();
+        Error::combine(misspelt(&context.pipeline, &context.server, &listing, &known, &elsewhere).await?)?;
     }
     Ok(())
 }

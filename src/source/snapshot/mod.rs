@@ -54,7 +54,7 @@ pub async fn run_round(table: &mut Table<'_>, mode: &mut ModeReader) -> Result<(
         return epochs::start_snapshot(table, Reason::Interrupted).await;
     }
     let (context, plan) = (table.context.clone(), table.plan().await?);
-    let _permit = context.snapshots.acquire().await;
+    let _permit = context.limits.snapshots.acquire().await;
     if progress(table).rows == 0 {
         unique_keys::refuse_duplicates(table).await?;
     }

@@ -80,7 +80,7 @@ impl Round {
                 reached = Some(key);
             }
             let size = encoder.events.size();
-            let batch_bytes = self.context.rate_limiter.batch_bytes_for(size / encoder.events.count().max(1));
+            let batch_bytes = self.context.limits.rate_limiter.batch_bytes_for(size / encoder.events.count().max(1));
             if (fetched.is_err() || size >= batch_bytes || is_full(&encoder.events)) && reached.is_some() {
                 let chunk = self.chunk(range, &mut encoder, reached.take()).await;
                 self.send(chunk).await;
@@ -121,7 +121,7 @@ impl Round {
         statement: Statement,
         mut encoder: Encoder,
     ) -> Result<(), Interrupt> {
-        let batch_bytes = self.context.rate_limiter.batch_bytes();
+        let batch_bytes = self.context.limits.rate_limiter.batch_bytes();
         let longest_hold = if self.locks_rows { LONGEST_KEYLESS_HOLD } else { Duration::MAX };
         let mut lease = self.context.server.lease().await?;
         let mut rows = lease.query(statement.with_longest_hold(longest_hold)).await?;
@@ -146,7 +146,7 @@ impl Round {
     /// Takes the encoder's events, once the rate limit allows.
     async fn chunk(&self, range: usize, encoder: &mut Encoder, reached: Option<Vec<Parameter>>) -> Chunk {
         let events = encoder.take_events();
-        self.context.rate_limiter.acquire(events.size()).await;
+        self.context.limits.rate_limiter.acquire(events.size()).await;
         Chunk { range, events, reached }
     }
 

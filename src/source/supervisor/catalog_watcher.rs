@@ -11,6 +11,7 @@ use std::{
 
 use tokio::{task::JoinSet, time::timeout};
 
+use crate::source::pace::Pause;
 use crate::{
     model::{Error, Lsn, Result},
     service::joined,
@@ -63,8 +64,15 @@ impl CatalogWatcher {
         }
     }
 
-    pub fn is_due(&self) -> bool {
-        !self.is_running() && (self.failure.is_some() || self.begun.is_none_or(|at| at.elapsed() >= INSPECT_EVERY))
+    pub fn is_due(&self, context: &Context) -> bool {
+        let is_quiet = self.head == context.cdc_poller.progress().head_lsn();
+        let pause = if is_quiet { context.pace.of(Pause::INSPECTION, INSPECT_EVERY) } else { INSPECT_EVERY };
+        !self.is_running() && (self.failure.is_some() || self.begun.is_none_or(|at| at.elapsed() >= pause))
+    }
+
+    /// Makes the next inspection due at once.
+    pub fn inspect_soon(&mut self) {
+        self.begun = None;
     }
 
     /// Whether to inspect ahead of the schedule, because the head has moved. It happens as often as probes do, at most.
@@ -77,9 +85,9 @@ impl CatalogWatcher {
     }
 
     /// The commit up to which the listings show all DDL. `None` if inspections are failing or slow.
-    pub fn inspected(&self) -> Option<Lsn> {
+    pub fn inspected(&self, context: &Context) -> Option<Lsn> {
         let (head, at) = self.inspected;
-        (at.elapsed() < LONGEST_DELAY).then_some(head)
+        (at.elapsed() < LONGEST_DELAY + 2 * context.pace.of(Pause::INSPECTION, Duration::ZERO)).then_some(head)
     }
 
     pub fn is_running(&self) -> bool {
@@ -88,7 +96,7 @@ impl CatalogWatcher {
 
     /// Starts an inspection if one is due. Returns the tables if an inspection has listed them since the last call.
     pub async fn poll(&mut self, context: &Arc<Context>, known: &Arc<Listing>) -> Result<Option<Listing>> {
-        let ended = if self.is_due() || self.follows_head(context) {
+        let ended = if self.is_due(context) || self.follows_head(context) {
             self.begin(context.clone(), known.clone());
             timeout(QUICK_INSPECTION, self.running.join_next()).await.ok().flatten()
         } else {
@@ -113,7 +121,7 @@ impl CatalogWatcher {
     }
 
     fn begin(&mut self, context: Arc<Context>, known: Arc<Listing>) {
-        let then = self.fingerprint.filter(|_| self.listed.elapsed() < LIST_EVERY);
+        let then = self.fingerprint.filter(|_| self.listed.elapsed() < context.pace.of(Pause::SURVEY, LIST_EVERY));
         let compares = self.compared.elapsed() >= COMPARE_REPLICAS_EVERY;
         (self.begun, self.head) = (Some(Instant::now()), context.cdc_poller.progress().head_lsn());
         if compares {

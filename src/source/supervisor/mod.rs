@@ -2,7 +2,6 @@
 
 mod capture_monitor;
 mod catalog_watcher;
-mod health;
 mod statistics;
 
 use std::{
@@ -12,6 +11,7 @@ use std::{
 };
 
 use tokio::{sync::Notify, task::JoinSet};
+use tracing::Instrument;
 
 use self::{
     capture_monitor::CaptureMonitor,
@@ -26,6 +26,7 @@ use super::{
     table::TaskState,
     task::{Ended, Task},
 };
+use super::{health, pace::Pause};
 use crate::{
     config::TableOptions,
     model::{Error, Kind, Lsn, Result, TableName, checkpoint::Checkpoint, cursor::Anchor, sharding::Ownership},
@@ -64,6 +65,8 @@ pub struct Supervisor {
     head_moved_at: Instant,
     /// Asks for the database's statistics to be read ahead of their schedule.
     refresh_statistics: Arc<Notify>,
+    /// For a tenant, the last [`Tenant::generations`](super::shared::Tenant::generations) that was acted on.
+    generations: u64,
 }
 
 impl Supervisor {
@@ -89,6 +92,7 @@ impl Supervisor {
             followed_head: None,
             head_moved_at: Instant::now(),
             refresh_statistics: Arc::default(),
+            generations: 0,
         }
     }
 
@@ -97,7 +101,7 @@ impl Supervisor {
         let context = self.context.clone();
         let outcome = tokio::select! {
             outcome = context.run.shutdown.run_until_cancelled(self.supervise(&mut tasks)) => outcome,
-            failure = health::until_recovery_is_needed(&context) => Some(Err(failure)),
+            failure = health::until_recovery_is_needed(&context.registry, &context.commands), if context.tenant.is_none() => Some(Err(failure)),
         };
         tasks.shutdown().await;
         // Without tasks, a report would say that no table streams, and sinks would load whatever there is.
@@ -127,7 +131,7 @@ impl Supervisor {
         context.run.status_store.status().ready = true;
         let _background = (!context.run.once).then(|| self.spawn_background_polls());
 
-        let mut backoff = Backoff::new(&context.run);
+        let (mut backoff, mut commands) = (Backoff::new(&context.run), context.commands.clone());
         while !(context.run.once && tasks.is_empty()) {
             // If a connection has reached another database, end this run. Only a recovery can judge whether that is
             // still the pipeline's own.
@@ -150,7 +154,7 @@ impl Supervisor {
                     }
                 }
             }
-            let next_poll = tokio::time::Instant::now() + self.poll_pause();
+            let mut next_poll = self.next_poll();
             self.follow_commits(next_poll).await;
             while !self.can_end_sooner() {
                 let ended = tokio::select! {
@@ -158,6 +162,12 @@ impl Supervisor {
                     ended = tasks.join_next() => ended,
                     () = tokio::time::sleep_until(next_poll) => None,
                     () = context.ending.changed() => continue,
+                    // A `wait` must not sit out the long pauses of a quiet tenant, nor miss a table that it has gained.
+                    () = commands.changed(), if context.tenant.is_some() && !context.run.once => {
+                        self.catalog.inspect_soon();
+                        (self.head_moved_at, next_poll) = (Instant::now(), tokio::time::Instant::now());
+                        None
+                    }
                 };
                 let Some(ended) = ended else { break };
                 match joined(ended)? {
@@ -216,16 +226,24 @@ impl Supervisor {
         }
     }
 
+    /// Tenants poll at the same moments, so that the reports which follow share a Kafka transaction.
+    fn next_poll(&self) -> tokio::time::Instant {
+        let pause = self.poll_pause();
+        let elapsed_ms = if self.context.tenant.is_some() { now_ms() as u128 % pause.as_millis().max(1) } else { 0 };
+        tokio::time::Instant::now() + pause - Duration::from_millis(elapsed_ms as u64)
+    }
+
     /// The pause before the next poll. Each poll visits every table, and many tables are probed only now and then, so
     /// a quiet database with many tables is polled less often.
     fn poll_pause(&self) -> Duration {
-        let Context { config, run, .. } = &*self.context;
+        let (config, run) = (&self.context.config, &self.context.run);
         let half_a_probe = PROBE_PAUSE_PER_TABLE * self.subscriptions.len() as u32 / 2;
         let is_quiet = !run.once
             && self.head_moved_at.elapsed() > QUIET_AFTER
             && self.followed_head == self.context.cdc_poller.progress().head;
         let longest = if is_quiet { LONGEST_QUIET_POLL.min(5 * config.poll_interval) } else { Duration::ZERO };
-        config.poll_interval.max(half_a_probe.min(longest))
+        let pause = if is_quiet { Pause::QUIET_POLL } else { Pause::BUSY_POLL };
+        self.context.pace.of(pause, config.poll_interval.max(half_a_probe.min(longest)))
     }
 
     /// If there have been commits since the last call, polls CDC more often until the next poll. A user who has raised
@@ -236,7 +254,8 @@ impl Supervisor {
         if is_busy {
             self.head_moved_at = Instant::now();
         }
-        if !is_busy || self.context.run.once || self.context.config.poll_interval > 5 * BUSY_POLL {
+        let is_slowed = self.context.pace.of(Pause::BUSY_POLL, BUSY_POLL) > BUSY_POLL;
+        if !is_busy || self.context.run.once || is_slowed || self.context.config.poll_interval > 5 * BUSY_POLL {
             return;
         }
         while tokio::time::Instant::now() + BUSY_POLL * 3 / 2 < next_poll {
@@ -267,13 +286,15 @@ impl Supervisor {
     async fn poll(&mut self, tasks: &mut JoinSet<Result<Ended>>) -> Result<()> {
         // If the catalog is due for inspection, put off the capture job's check to the next poll, so that no poll makes
         // more than two queries.
-        let job_every = if self.catalog.is_due() && !self.context.run.once { 2 * INSPECT_EVERY } else { INSPECT_EVERY };
+        let is_deferred = self.catalog.is_due(&self.context) && !self.context.run.once;
+        let job_every = self.context.pace.of(Pause::INSPECTION, INSPECT_EVERY) * if is_deferred { 2 } else { 1 };
+        self.wake_outdated_tables();
         if !self.context.run.once {
             if let Some(listing) = self.catalog.poll(&self.context, &self.listing).await? {
                 self.apply_listing(listing, tasks)?;
             }
             // This comes after the listing is applied, so that no altered table skips past its statement.
-            self.context.cdc_poller.timeline().inspected = self.catalog.inspected();
+            self.context.cdc_poller.timeline().inspected = self.catalog.inspected(&self.context);
         }
         if !self.uses_cdc {
             self.capture.stall = None;
@@ -303,10 +324,19 @@ impl Supervisor {
         Ok(())
     }
 
+    /// Wakes the tables that have to reload because of what has happened in another database.
+    fn wake_outdated_tables(&mut self) {
+        let Some(tenant) = &self.context.tenant else { return };
+        if std::mem::replace(&mut self.generations, tenant.generations()) != self.generations {
+            let outdated = self.subscriptions.iter().filter(|(table, _)| tenant.is_outdated(table));
+            outdated.for_each(|(_, subscription)| subscription.mark_stale());
+        }
+    }
+
     /// Starts the slow polls, which run until the returned set is dropped.
     fn spawn_background_polls(&self) -> JoinSet<()> {
         let (context, mut polls) = (self.context.clone(), JoinSet::new());
-        polls.spawn(async move { context.partition_poller.run(&context.server).await });
+        polls.spawn(async move { context.partition_poller.run(&context.server, &context.pace).await });
         polls.spawn(statistics::keep_refreshing(self.context.clone(), self.refresh_statistics.clone()));
         polls
     }
@@ -366,7 +396,7 @@ impl Supervisor {
         // A sink must learn of a table from a report, no later than from its first control event.
         self.has_started = true;
         self.context.report_now()?;
-        new.into_iter().for_each(|(task, refused)| _ = tasks.spawn(task.run(refused)));
+        new.into_iter().for_each(|(task, refused)| _ = tasks.spawn(task.run(refused).in_current_span()));
         Ok(())
     }
 }

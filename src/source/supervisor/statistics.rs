@@ -6,6 +6,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Notify;
 use tracing::debug;
 
+use crate::source::pace::Pause;
 use crate::{model::Result, source::context::Context, sqlserver::storage};
 
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
@@ -18,7 +19,7 @@ pub async fn keep_refreshing(context: Arc<Context>, refresh_now: Arc<Notify>) {
     loop {
         let _ = tokio::time::timeout(pause, refresh_now.notified()).await;
         refresh(&context).await;
-        pause = REFRESH_EVERY;
+        pause = context.pace.of(Pause::SURVEY, REFRESH_EVERY);
     }
 }
 

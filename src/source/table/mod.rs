@@ -64,12 +64,14 @@ pub struct Table<'a> {
     plan: Option<Arc<Plan>>,
     /// When `checkpoint` first came to differ from the last published one.
     dirty_since: Option<Instant>,
+    /// The last batch had events. A sink may be waiting for the checkpoint that follows, in order to load them.
+    pub has_fresh_events: bool,
 }
 
 impl<'a> Table<'a> {
     pub fn new(task: &'a mut TaskState, live: LiveTable, checkpoint: &'a mut Checkpoint) -> Self {
         let (context, partitions) = (task.context.clone(), PartitionSampler::default());
-        Self { task, context, live, checkpoint, partitions, plan: None, dirty_since: None }
+        Self { task, context, live, checkpoint, partitions, plan: None, dirty_since: None, has_fresh_events: false }
     }
 
     pub async fn plan(&mut self) -> Result<Arc<Plan>> {
@@ -110,10 +112,8 @@ impl<'a> Table<'a> {
         self.append_to_state_store(&mut events);
         self.dirty_since = None;
         self.checkpoint.key_charset = Some(self.key_charset());
-        self.context
-            .publisher
-            .publish(Batch { events, control: Vec::new(), checkpoint: Box::new(self.checkpoint.clone()) })
-            .await?;
+        self.has_fresh_events = events.count() > 0;
+        self.context.publish(Batch::new(events, Vec::new(), Box::new(self.checkpoint.clone()))).await?;
         self.task.has_joined = true;
         Ok(())
     }
@@ -131,7 +131,7 @@ impl<'a> Table<'a> {
 
     pub fn state_store_topic(&self) -> Topic {
         let cluster = &self.context.cluster;
-        cluster.topics.published_keys(&cluster.config, &self.task.name, &self.task.options)
+        cluster.topics.published_keys(&cluster.config, self.checkpoint.name(), &self.task.options)
     }
 
     /// Publishes control events with the checkpoint that they lead to, and makes that the table's checkpoint.

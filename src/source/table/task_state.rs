@@ -52,6 +52,8 @@ impl TaskState {
         goal: Option<Lsn>,
     ) -> Self {
         let (commands, backoff) = (context.commands.clone(), Backoff::new(&context.run));
+        // A tenant has no topic of its own.
+        let topic_checked = context.tenant.is_some();
         Self {
             context,
             name,
@@ -61,7 +63,7 @@ impl TaskState {
             goal,
             backoff,
             restart: None,
-            topic_checked: false,
+            topic_checked,
             mode: Mode::Cdc,
             has_masks: false,
             reloads: 0,
@@ -88,7 +90,9 @@ impl TaskState {
     }
 
     pub fn snapshot_requested(&self, checkpoint: &Checkpoint) -> Result<bool> {
-        self.commands.with(|commands| commands.wants_snapshot(&self.name, checkpoint.next_command))
+        let is_outdated = self.context.tenant.as_ref().is_some_and(|tenant| tenant.is_outdated(&self.name));
+        self.commands
+            .with(|commands| is_outdated || commands.wants_snapshot(checkpoint.name(), checkpoint.next_command))
     }
 
     /// A hash of the settings that decide which rows and values are read. The table reloads when it changes.

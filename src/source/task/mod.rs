@@ -25,9 +25,8 @@ use super::{
 };
 use crate::{
     config::{OnGap, Start},
-    kafka::continuity,
     model::{
-        Error, FORMAT, Kind, Result,
+        Error, Kind, Result,
         change::Change,
         checkpoint::{Checkpoint, Presence},
         control::Reason,
@@ -38,6 +37,7 @@ use crate::{
     service::{State, now_ms},
     sqlserver::catalog::{self, LiveTable, query},
 };
+use crate::{model::format_for, source};
 
 /// A stopped table retries at intervals up to this long, since nothing notifies it of a new grant or a corrected row.
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
@@ -75,6 +75,7 @@ impl Task {
                 Some(refusal) => Err(refusal.clone().into()),
                 None => Box::pin(self.attempt()).await,
             };
+            self.forget_refused_batch();
             self.state.subscription.stop_probing();
             self.state.context.ending.note(&self.state.subscription, None);
             let failure = match outcome {
@@ -127,6 +128,11 @@ impl Task {
             self.await_change(LONGEST_RETRY_PAUSE).await;
             return Err(Interrupt::Stale);
         };
+        if let Some(tenant) = &self.state.context.tenant {
+            // A withheld name is no typo if another database has that column. This one may be on another version.
+            let matched = tenant.withheld_names(&self.state.name);
+            self.state.options.own_secrets.retain(|name| !matched.contains(&withholding::hashed(name)));
+        }
         let entry = (&self.state.name, &self.state.options);
         withholding::refuse_leaks(&self.state.context, entry, self.checkpoint.as_ref(), &live, began).await?;
         self.choose_mode(&live).await?;
@@ -184,12 +190,20 @@ impl Task {
             }
             Interrupt::Gap(cause) => {
                 self.store_gap(&cause).await?;
-                let remedy = self.state.name.reload_remedy();
+                let remedy = self.state.context.name_of(&self.state.name).reload_remedy();
                 return Err(Error::table(format!("a gap in the changes: {cause}. To reload the table, {remedy}")));
             }
             Interrupt::BadRow(error) | Interrupt::Degraded(error) | Interrupt::Failed(error) => return Err(error),
         }
         Ok(())
+    }
+
+    /// Takes a tenant back to its last published checkpoint, if the shared table has refused a later one.
+    fn forget_refused_batch(&mut self) {
+        let refusal = self.state.context.tenant.as_ref().and_then(|tenant| tenant.take_refusal(&self.state.name));
+        if let Some(published) = refusal {
+            self.checkpoint = published.map(|it| Checkpoint { has_interval: self.state.has_interval(), ..it });
+        }
     }
 
     fn end(&self, ended: Ended) -> Ended {
@@ -269,6 +283,10 @@ impl Task {
         // usual rules.
         let waits = self.state.goal.is_none() && so_far.is_some_and(|mode| mode::is_turned_off(live, mode));
         refuse(&inspection.findings).map_err(|refusal| if waits { Error::retry(refusal) } else { refusal })?;
+        // The sink could only stop the group for all databases.
+        if let Some(mistake) = self.state.options.group_mistake(inspection.mode).filter(|_| context.tenant.is_some()) {
+            return Err(Error::table(mistake));
+        }
         (self.state.mode, self.state.has_masks) = (inspection.mode, inspection.has_masks);
         Ok(())
     }
@@ -333,47 +351,26 @@ impl Task {
         if self.state.options.start == Start::Now && self.state.goal.is_none() && self.state.mode.is_cdc() {
             capture_job::wait_until_current(&context).await.map_err(Error::retry)?;
         }
-        let (topic, ends) = topic::create(&self.state).await?;
-        if ends.iter().any(|end| *end > 0) {
-            continuity::refuse_foreign(&context.cluster, &topic, &self.state.name).await?;
-        }
-        topic::check_compaction(&self.state, &topic, &shape).await?;
-        info!("{}: publishing to {topic}, by {}", self.state.name, self.state.mode);
-        self.state.restart = Some(Reason::First);
-        self.state.topic_checked = true;
-        Ok(Checkpoint {
-            format: FORMAT,
-            database: context.label.clone(),
-            table: self.state.name.clone(),
-            topic,
-            stream: fastrand::i64(1..1 << 53),
-            epoch: 0,
-            next_seq: 1,
-            ends,
-            shape,
-            mode: self.state.mode,
+        let (name, options, is_tenant) = (&self.state.name, &self.state.options, context.tenant.is_some());
+        let topic = match is_tenant {
+            true => (String::new(), vec![0]),
+            false => source::topic::create(&context.cluster, &context.label, name, options).await?,
+        };
+        let first = Checkpoint {
+            format: format_for(is_tenant),
             settings_hash: self.state.settings_hash(),
-            cursor: Cursor::None,
-            fork: None,
-            had_rows: false,
-            read_until_ms: None,
             snapshot_ended_ms: now_ms(),
-            snapshot: None,
-            next_command: 0,
-            presence: Presence::Present,
-            hold: None,
             binding: context.binding.clone(),
-            continuity: Default::default(),
-            gap: None,
-            withheld: Default::default(),
-            value_dependencies: None,
-            partitions: None,
-            key_charset: (self.state.options.start == Start::Snapshot).then(Default::default),
-            run: None,
+            key_charset: (options.start == Start::Snapshot).then(Default::default),
             has_interval: self.state.has_interval(),
-            complete_before_ms: None,
-            consistency: Default::default(),
-            caught_up_at: None,
-        })
+            tenancy: is_tenant.then(Default::default),
+            ..Checkpoint::new(context.label.clone(), name.clone(), topic, shape, self.state.mode)
+        };
+        if !is_tenant {
+            source::topic::check_new(&context.cluster, options, &first).await?;
+            info!("{name}: publishing to {}, by {}", first.topic, first.mode);
+        }
+        (self.state.restart, self.state.topic_checked) = (Some(Reason::First), true);
+        Ok(first)
     }
 }

@@ -73,7 +73,10 @@ impl<'a> Replication<'a> {
             let ends = caught_up && (!is_cdc || context.ending.is_over());
             let is_urgent = ends || keeps_interval || caught_up && !had_caught_up;
             had_caught_up = caught_up;
-            let idle = context.subscriptions.idle_checkpoint();
+            let idle = match table.has_fresh_events && table.dirty_since().is_some() {
+                true => context.subscriptions.idle_checkpoint(),
+                false => context.idle_checkpoint(),
+            };
             if table.dirty_since().is_some_and(|since| is_urgent || since.elapsed() >= idle) {
                 table.publish(Events::default()).await?;
             }

@@ -3,11 +3,13 @@
 //! A connection goes back to the pool only if its last result was read to the end. After a statement is abandoned, by a
 //! timeout or a dropped future, unread bytes may remain on the socket, so that connection is closed instead.
 
+use std::sync::Arc;
 use std::{sync::Mutex, time::Duration};
 
 use tiberius::{Query, error::Error as DriverError};
 use tokio::time::timeout;
 
+use super::statement::in_database;
 use super::{
     fork::ForkGuard,
     rows::{Explain, RowMemory, Rows},
@@ -30,17 +32,22 @@ const BRIEF_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const DEFAULT_ROW_BYTES: usize = 64 << 10;
 const SET_ISOLATION: &str = "SET TRANSACTION ISOLATION LEVEL";
 
+#[derive(Clone)]
 pub struct Pool {
-    pub fork_guard: ForkGuard,
+    pub fork_guard: Arc<ForkGuard>,
     /// Whether statements wait only briefly for a lock, unless they ask for longer.
     pub has_short_lock_timeout: bool,
     /// Set if very large rows must take turns.
     pub row_memory: Option<RowMemory>,
-    login: Login,
+    login: Arc<Login>,
+    /// The database in which statements run, if the connections belong to the pool of its server's `master`.
+    scope: Option<String>,
+    /// How many idle connections are kept.
+    pub most_idle: usize,
     /// The section of the pipeline file that configures these connections, for messages.
     section: &'static str,
     query_timeout: Duration,
-    idle: Mutex<Vec<(Connection, ReplicaState)>>,
+    idle: Arc<Mutex<Vec<(Connection, ReplicaState)>>>,
 }
 
 /// Which replica a connection has reached, and how far that replica is known to have come.
@@ -55,14 +62,25 @@ pub struct ReplicaState {
 impl Pool {
     pub fn new(config: &config::Connection) -> Result<Pool> {
         Ok(Pool {
-            fork_guard: ForkGuard::default(),
+            fork_guard: Arc::default(),
             has_short_lock_timeout: false,
             row_memory: None,
-            login: Login::new(config).map_err(|error| in_section(error, config.section))?,
+            login: Arc::new(Login::new(config).map_err(|error| in_section(error, config.section))?),
+            scope: None,
+            most_idle: usize::MAX,
             section: config.section,
             query_timeout: config.query_timeout,
-            idle: Mutex::default(),
+            idle: Arc::default(),
         })
+    }
+
+    /// A pool that runs its statements in another database of the server, on the same connections.
+    pub fn scoped(&self, database: &str) -> Pool {
+        Pool { scope: Some(database.to_owned()), ..self.clone() }
+    }
+
+    pub fn is_scoped(&self) -> bool {
+        self.scope.is_some()
     }
 
     pub fn lease_idle(&self) -> Option<Lease<'_>> {
@@ -112,7 +130,7 @@ impl Pool {
 impl Explain for Pool {
     /// Adds the server's address to an error. If the error may mean a lost connection, also closes the idle ones.
     fn failure(&self, error: Error) -> Error {
-        if error.kind == Kind::Retry && !error.is_blocked() {
+        if error.kind == Kind::Retry && !error.is_blocked() && !(self.is_scoped() && error.is_of_database()) {
             // Whatever broke this connection has most likely broken the idle ones too.
             self.idle().clear();
         }
@@ -188,8 +206,9 @@ impl<'a> Lease<'a> {
         let answer = timeout(limit, async { query.query(&mut connection.driver).await?.into_results().await }).await;
         let sets = answer.map_err(|_| pool.no_answer(limit))?.map_err(|error| pool.explain(error));
         // The driver reports a server error only after it has read the whole reply, so a lock timeout leaves the
-        // connection clean.
-        self.between_statements = sets.as_ref().err().is_none_or(Error::is_blocked);
+        // connection clean. So does a database that is not online, if the session itself is in another.
+        let is_clean = |error: &Error| error.is_blocked() || pool.is_scoped() && error.is_of_database();
+        self.between_statements = sets.as_ref().err().is_none_or(is_clean);
         Ok(sets?.into_iter().map(|rows| rows.into_iter().map(Row::from).collect()).collect())
     }
 
@@ -204,8 +223,12 @@ impl<'a> Lease<'a> {
             Some(level) => format!("{SET_ISOLATION} {level}; {}; {SET_ISOLATION} READ COMMITTED", statement.sql),
             None => statement.sql,
         };
-        let mut query = Query::new(wait + &sql);
-        for parameter in statement.parameters {
+        let (sql, parameters) = match &self.pool.scope {
+            Some(database) => in_database(database, wait + &sql, statement.parameters),
+            None => (wait + &sql, statement.parameters),
+        };
+        let mut query = Query::new(sql);
+        for parameter in parameters {
             match parameter {
                 Parameter::Int(number) => query.bind(number),
                 Parameter::Float(bits) => query.bind(f64::from_bits(bits)),
@@ -222,7 +245,9 @@ impl Drop for Lease<'_> {
     fn drop(&mut self) {
         if self.between_statements {
             let replica = std::mem::take(&mut self.replica);
-            self.pool.idle().extend(self.connection.take().map(|connection| (connection, replica)));
+            let mut idle = self.pool.idle();
+            let has_room = idle.len() < self.pool.most_idle;
+            idle.extend(self.connection.take().filter(|_| has_room).map(|connection| (connection, replica)));
         }
     }
 }

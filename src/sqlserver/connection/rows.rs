@@ -24,6 +24,7 @@ use crate::{
 const LARGE_ROWS_BYTES: usize = 16 << 20;
 
 /// Makes readers take turns with very large rows, so that memory does not grow with the number of readers.
+#[derive(Clone)]
 pub struct RowMemory(Arc<Semaphore>);
 
 impl Default for RowMemory {

@@ -10,7 +10,6 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::{
@@ -19,6 +18,7 @@ use super::{
     rows::RowMemory,
     statement::{LockWait, Statement},
 };
+use crate::service::Turns;
 use crate::{
     config,
     model::{Lsn, Result},
@@ -26,6 +26,8 @@ use crate::{
 };
 
 const MAX_SHORT_STATEMENTS: usize = 3;
+const MAX_SHARED_SHORT_STATEMENTS: usize = 12;
+const IDLE_PER_DATABASE: usize = 2;
 /// Each lookup takes a connection, and a thousand tables may start one at the same moment.
 const MAX_LOOKUPS: usize = 12;
 /// How long a short statement is retried while a lock blocks it.
@@ -39,8 +41,8 @@ const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(500);
 pub struct Server {
     pub(super) pool: Pool,
     affinity: ReplicaAffinity,
-    short_statements: Semaphore,
-    lookups: Semaphore,
+    short_statements: Turns,
+    lookups: Turns,
 }
 
 impl Server {
@@ -48,9 +50,36 @@ impl Server {
         Ok(Server {
             pool: Pool::new(&config.into())?,
             affinity: ReplicaAffinity::default(),
-            short_statements: Semaphore::new(MAX_SHORT_STATEMENTS),
-            lookups: Semaphore::new(MAX_LOOKUPS),
+            short_statements: Turns::new(MAX_SHORT_STATEMENTS),
+            lookups: Turns::new(MAX_LOOKUPS),
         })
+    }
+
+    /// Raises the limit on short statements, for a server whose databases will share it.
+    pub fn for_many_databases(self) -> Server {
+        Server { short_statements: Turns::new(MAX_SHARED_SHORT_STATEMENTS), ..self }
+    }
+
+    /// Another database of this server, which shares its connections and its limits.
+    pub fn sharing_connections(&self, database: &str) -> Server {
+        self.share(self.pool.scoped(database))
+    }
+
+    /// The same with connections of its own, of which it keeps few open.
+    pub fn sharing_limits(&self, config: impl Into<config::Connection>) -> Result<Server> {
+        let mut pool = Pool::new(&config.into())?;
+        (pool.has_short_lock_timeout, pool.most_idle) = (self.pool.has_short_lock_timeout, IDLE_PER_DATABASE);
+        pool.row_memory.clone_from(&self.pool.row_memory);
+        Ok(self.share(pool))
+    }
+
+    fn share(&self, pool: Pool) -> Server {
+        Server {
+            pool,
+            affinity: ReplicaAffinity::default(),
+            short_statements: self.short_statements.share(MAX_SHORT_STATEMENTS),
+            lookups: self.lookups.share(MAX_LOOKUPS / 3),
+        }
     }
 
     /// Makes statements fail quickly when a lock blocks them. This suits a caller that retries later, and has other
@@ -145,9 +174,12 @@ impl Server {
         self.affinity.ensure_same_database(&self.pool)
     }
 
-    /// From now on, rejects a new connection on which `query` does not return `fork`.
+    /// From now on, rejects a new connection on which `query` does not return `fork`. Shared connections outlive a
+    /// restore, so on those only the validation after each read can notice one.
     pub(in crate::sqlserver) fn require_fork(&self, query: String, fork: String) {
-        self.pool.fork_guard.require(query, fork);
+        if !self.pool.is_scoped() {
+            self.pool.fork_guard.require(query, fork);
+        }
     }
 
     /// From now on, sends no statement to a secondary that has not captured the commit at `lsn`.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::model::Parameter;
+use crate::sqlserver::quote;
 
 /// How long a statement may stay open, and so keep its locks, while its reader waits for Kafka or for memory.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(5);
@@ -70,4 +71,23 @@ impl From<&str> for Statement {
     fn from(sql: &str) -> Self {
         Self::new(sql, [])
     }
+}
+
+/// Wraps a statement so that it runs in `database`. Unlike `USE`, this takes no round trip, and leaves the session with
+/// no lock on the database that would block a restore or a drop.
+pub(super) fn in_database(database: &str, sql: String, mut parameters: Vec<Parameter>) -> (String, Vec<Parameter>) {
+    // These are the types that the driver gives the parameters of the outer statement.
+    let type_of = |parameter: &Parameter| match parameter {
+        Parameter::Int(_) => "bigint",
+        Parameter::Float(_) => "float(53)",
+        Parameter::Text(text) if text.len() <= 4000 => "nvarchar(4000)",
+        Parameter::Text(_) => "nvarchar(max)",
+        Parameter::Bytes(bytes) if bytes.len() <= 8000 => "varbinary(8000)",
+        Parameter::Bytes(_) => "varbinary(max)",
+    };
+    let declared: Vec<String> = (1..).zip(&parameters).map(|(at, it)| format!("@P{at} {}", type_of(it))).collect();
+    let passed: String = (1..=parameters.len()).map(|at| format!(", @P{at}")).collect();
+    parameters.push(Parameter::Text(sql));
+    let (database, text) = (quote::bracket(database), parameters.len());
+    (format!("EXEC {database}.sys.sp_executesql @P{text}, N'{}'{passed}", declared.join(", ")), parameters)
 }

@@ -32,16 +32,23 @@ pub(super) struct Copies {
     /// The ids of the columns that the hash leaves out. Before images lack their values, so a delete could not
     /// reproduce a hash that included them.
     left_out: Vec<i32>,
+    /// In a shared table, one database's new column must not change the hashes of the others' rows. So there the hash
+    /// covers the id and the value of each column that is not NULL.
+    skips_nulls: bool,
 }
 
 impl Copies {
     pub fn new(shape: &Shape) -> Copies {
         let left_out = shape.columns.iter().filter(|column| column.source_type().is_legacy_large());
-        Copies { left_out: left_out.map(|column| column.id).collect(), ..Copies::default() }
+        Copies {
+            left_out: left_out.map(|column| column.id).collect(),
+            skips_nulls: shape.is_shared(),
+            ..Copies::default()
+        }
     }
 
     pub fn emptied(&self) -> Copies {
-        Copies { left_out: self.left_out.clone(), ..Copies::default() }
+        Copies { left_out: self.left_out.clone(), skips_nulls: self.skips_nulls, ..Copies::default() }
     }
 
     /// Applies one event to the stacks. `fields` says which field of the event fills each column.
@@ -55,7 +62,7 @@ impl Copies {
     ) -> usize {
         let mut size = 0;
         if let Some(before) = &event.before {
-            let hash = row_hash(layout, &self.left_out, before, &mut rows.scratch);
+            let hash = row_hash(layout, self, before, &mut rows.scratch);
             let op = if event.op == Op::Delete && event.metadata.commit_lsn.is_none() {
                 while self.undo_last(rows, hash, |_| true) {}
                 Some(CLEAR)
@@ -67,7 +74,7 @@ impl Copies {
             }
         }
         if let Some(after) = &event.after {
-            let hash = row_hash(layout, &self.left_out, after, &mut rows.scratch);
+            let hash = row_hash(layout, self, after, &mut rows.scratch);
             size += self.stack(rows, fields, hash, Some(after), entry);
         }
         size
@@ -102,9 +109,15 @@ impl Copies {
 
 /// Targets store this hash, so it must stay the same in every release. It uses SHA-256, because anyone who can write
 /// rows at the source could make a faster hash collide.
-fn row_hash(layout: &Layout, left_out: &[i32], row: &[Value<'_>], scratch: &mut String) -> Hash {
+fn row_hash(layout: &Layout, copies: &Copies, row: &[Value<'_>], scratch: &mut String) -> Hash {
     let mut digest = Context::new(&SHA256);
-    for (_, value) in layout.fields.iter().zip(row).filter(|(field, _)| !left_out.contains(&field.column_id)) {
+    for (field, value) in layout.fields.iter().zip(row) {
+        if copies.left_out.contains(&field.column_id) || copies.skips_nulls && value.is_null() {
+            continue;
+        }
+        if copies.skips_nulls {
+            digest.update(&field.column_id.to_le_bytes());
+        }
         scratch.clear();
         let bytes = match *value {
             Value::Null => {
@@ -147,18 +160,35 @@ mod tests {
         Layout::new(&Shape { object_id: 1, columns: columns.collect(), key: Vec::new() }, TimePrecision::Exact)
     }
 
+    fn hashing(left_out: &[i32], skips_nulls: bool) -> Copies {
+        Copies { top: HashMap::default(), below: Vec::new(), left_out: left_out.to_vec(), skips_nulls }
+    }
+
+    #[test]
+    fn in_a_shared_table_a_column_that_is_null_changes_no_hash() {
+        let hash = |row: &[Value<'_>]| {
+            row_hash(&layout(&vec![SqlType::Int; row.len()]), &hashing(&[], true), row, &mut String::new())
+        };
+        assert_eq!(hash(&[Value::Int(7)]), hash(&[Value::Int(7), Value::Null]));
+        assert_ne!(hash(&[Value::Null, Value::Int(7)]), hash(&[Value::Int(7), Value::Null]));
+    }
+
     #[test]
     fn a_rows_hash_is_the_one_that_targets_have_stored() {
         let layout = layout(&[SqlType::Int, SqlType::NVarChar(None), SqlType::NText, SqlType::Int]);
         let row = [Value::Int(7), Value::Text("é"), Value::Text("left out"), Value::Null];
-        assert_eq!(hex::encode(row_hash(&layout, &[3], &row, &mut String::new())), "f5ec590415ac06412da32cd692ffd61f");
+        assert_eq!(
+            hex::encode(row_hash(&layout, &hashing(&[3], false), &row, &mut String::new())),
+            "f5ec590415ac06412da32cd692ffd61f"
+        );
     }
 
     #[test]
     fn the_file_leaves_as_many_copies_as_its_events_whatever_was_there() {
         let (layout, mut rng) = (layout(&[SqlType::Int]), fastrand::Rng::with_seed(12));
-        let hashes =
-            [0, 1, 2].map(|value| hex::encode(row_hash(&layout, &[], &[Value::Int(value)], &mut String::new())));
+        let hashes = [0, 1, 2].map(|value| {
+            hex::encode(row_hash(&layout, &hashing(&[], false), &[Value::Int(value)], &mut String::new()))
+        });
         for _ in 0..500 {
             let own = StagedColumn::of_copies(&SPEC);
             let (source, shape) =

@@ -109,6 +109,10 @@ impl Batch {
         }
     }
 
+    pub fn columns(&self) -> Arc<[StagedColumn]> {
+        self.columns.clone()
+    }
+
     /// Takes the events so far, and leaves an empty batch.
     pub fn take(&mut self) -> Batch {
         let mut empty = Batch {

@@ -1,5 +1,6 @@
 //! Turns one table's changes, whose batches have been sent, into the steps of a transaction.
 
+use crate::targets::statements::tenants;
 use crate::{
     config::{Deletes, TableOptions, Write},
     model::{Error, Result},
@@ -71,9 +72,17 @@ impl dyn Session {
         let (sql, state) = (&self.sql().clone(), &change.state);
         let set = match &change.action {
             Action::Rows(set) => set,
+            // A row can go only after its children, so tables with foreign keys lose a database in the second round.
+            Action::Effect(Effect::RemoveDatabase(database, sweep))
+                if context.load.has_foreign_keys && state.write == Write::Merge =>
+            {
+                out.steps.push(Step::Change(effects::sweep_database(sql, state, database, *sweep, Deletes::Flag)));
+                out.removals.push(tenants::is_of(sql, state, [database.as_str()]));
+                return Ok(());
+            }
             Action::Effect(effect) => {
                 out.steps.extend(effects::effect(sql, state, effect, context.deletes).into_iter().map(Step::Change));
-                if context.removes_later && matches!(effect, Effect::Sweep(_)) {
+                if context.removes_later && effect.is_sweep() {
                     out.removals.push("1 = 1".to_owned());
                 }
                 return Ok(());
@@ -173,7 +182,7 @@ fn merged_at_once(changes: &[Change]) -> Option<TableState> {
     let first = &changes.iter().find(|change| change.set().is_some())?.state;
     let fits = |change: &Change| match &change.action {
         Action::Rows(set) => set.route == Route::Merge && applies_alike(first, &change.state),
-        Action::Effect(effect) => matches!(effect, Effect::Sweep(_)),
+        Action::Effect(effect) => effect.is_sweep(),
     };
     let snapshot_from = changes.iter().rev().find_map(|change| change.state.snapshot_from);
     (!first.counts_copies() && changes.iter().all(fits)).then(|| TableState { snapshot_from, ..first.clone() })

@@ -23,11 +23,12 @@ pub static SPEC: TargetSpec = TargetSpec {
         state_columns: "TARGET nvarchar(450) COLLATE Latin1_General_BIN2 NOT NULL PRIMARY KEY, \
             OWNER nvarchar(64) NOT NULL, VERSION bigint NOT NULL, STATE nvarchar(max) NOT NULL, \
             UPDATED_AT datetimeoffset(7) NOT NULL",
-        progress_columns: "TARGET nvarchar(450) COLLATE Latin1_General_BIN2 NOT NULL PRIMARY KEY, \
+        progress_columns: "TARGET nvarchar(450) COLLATE Latin1_General_BIN2 NOT NULL, \
             TARGET_SCHEMA nvarchar(128) NOT NULL, TARGET_TABLE nvarchar(128) NOT NULL, \
-            SOURCE_DATABASE nvarchar(256) NOT NULL, SOURCE_SCHEMA nvarchar(128) NOT NULL, \
+            SOURCE_DATABASE nvarchar(256) COLLATE Latin1_General_BIN2 NOT NULL, SOURCE_SCHEMA nvarchar(128) NOT NULL, \
             SOURCE_TABLE nvarchar(128) NOT NULL, PIPELINE nvarchar(256) NOT NULL, SINK nvarchar(256) NOT NULL, \
-            COMPLETE_THROUGH datetimeoffset(7) NULL, UPDATED_AT datetimeoffset(7) NOT NULL",
+            COMPLETE_THROUGH datetimeoffset(7) NULL, UPDATED_AT datetimeoffset(7) NOT NULL, \
+            PRIMARY KEY NONCLUSTERED (TARGET, SOURCE_DATABASE)",
         target_collation: " COLLATE Latin1_General_BIN2",
     },
     names: NameRules { fold: str::to_owned, max_length: 128, reserved_columns: &[], ignores_case: true },

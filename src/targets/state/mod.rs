@@ -5,6 +5,7 @@ mod checked;
 mod column;
 pub(super) mod sentinels;
 mod table;
+mod tenants;
 pub(super) mod unique_index;
 
 pub use self::{
@@ -13,5 +14,6 @@ pub use self::{
     table::{
         COMMIT_TIME, COPY_COLUMNS, EARLIER_STREAM, FirstLoad, OWN_COLUMN_ID, States, Stored, TableState, offsets_text,
     },
+    tenants::{PendingReload, SetAside, TenantsState},
     unique_index::UniqueIndex,
 };

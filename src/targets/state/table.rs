@@ -6,19 +6,21 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::tenants::TenantsState;
 use super::{
     column::{ActualColumn, ActualColumns, TargetColumn},
     sentinels::Sentinels,
     unique_index::UniqueIndex,
 };
+use crate::model::{Error, StreamName};
 use crate::{
     config::Write,
     model::{
-        Column, Engine, FORMAT, Result, Shape, SqlType, TableName, TargetType,
+        Column, Engine, Result, Shape, SqlType, TableName, TargetType,
         continuity::SinkContinuity,
         control::{ControlEvent, ControlKind},
         cursor::Mode,
-        read_stored,
+        format_for, read_stored,
     },
     targets::{names, spec::TargetSpec},
 };
@@ -106,6 +108,9 @@ pub struct TableState {
     pub sentinels: Sentinels,
     #[serde(default)]
     pub continuity: SinkContinuity,
+    /// Set if many databases share the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenants: Option<TenantsState>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,7 +151,7 @@ impl TableState {
     ) -> Self {
         let copies = spec.capabilities.copies_first_load && write.follows_deletes();
         let mut state = Self {
-            format: FORMAT,
+            format: format_for(start.shared.is_some()),
             pipeline: pipeline.to_owned(),
             sink: sink.to_owned(),
             engine: spec.engine,
@@ -183,6 +188,7 @@ impl TableState {
             checked_definition: None,
             sentinels: Sentinels::of_new_table(),
             continuity: SinkContinuity::default(),
+            tenants: start.shared.as_ref().map(|_| TenantsState::default()),
         };
         let own = state.metadata_columns().into_iter().map(|(_, target_type)| target_type);
         let types: Vec<TargetType> = state.columns.iter().map(|column| column.target_type).chain(own).collect();
@@ -231,7 +237,26 @@ impl TableState {
     /// The `seq` from which later changes may correct snapshot rows. Only under CDC can a snapshot row be ahead of the
     /// stream.
     pub fn corrects_since(&self) -> Option<i64> {
-        self.last_snapshot.filter(|_| self.mode.is_cdc())
+        // In a shared table each database has its own, which the statements take from `reloading`.
+        self.last_snapshot.or(self.tenants.as_ref().map(|_| 0)).filter(|_| self.mode.is_cdc())
+    }
+
+    /// The first `seq` of each database's reload that is under way, if the statements that apply a batch depend on it.
+    /// A batch must then end wherever a reload starts or ends.
+    pub fn reloads_in_statements(&self) -> Option<&BTreeMap<String, i64>> {
+        let matters = self.write == Write::History || self.counts_copies() || !self.unique.is_empty();
+        self.tenants.as_ref().filter(|_| matters).map(|tenants| &tenants.reloading)
+    }
+
+    /// An error if a database of a shared table lacks events. The others go on.
+    pub fn loss(&self) -> Option<Error> {
+        let database = self.tenants.as_ref()?.lost.first()?;
+        Some(Error::table(format!(
+            "{} lacks events of {database}, which expired while they waited for the rest of their transaction or \
+             group. To reload its rows, {}",
+            self.table,
+            StreamName { table: &self.table, database: Some(database) }.reload_remedy()
+        )))
     }
 
     /// The name for a work table. It includes the stream and the epoch, so a sink that has been fenced cannot touch the

@@ -4,6 +4,7 @@
 //! began are counted as present. A reload therefore reuses the old rows one by one, and its sweep retires those that
 //! are left over.
 
+use super::tenants;
 use super::{fragments::list, merge::merge_from, sql::Sql, staging::StagingTable};
 use crate::{
     config::Deletes,
@@ -49,7 +50,7 @@ fn changed_copies(sql: &Sql, state: &TableState, staging: &StagingTable<'_>) -> 
          FROM tr_totals AS s JOIN {target} AS t ON {} WHERE t.{COPY} IS NOT NULL \
          GROUP BY s.{hash}, t.{COPY}, s.SEQ, s.CLEARED, s.REMOVED, s.ADDED, s.REMOVED_AT",
         sql.is_live(),
-        sql.number(state.last_snapshot.unwrap_or(0)),
+        tenants::reload_start(sql, state, None).unwrap_or_else(|| sql.number(state.last_snapshot.unwrap_or(0))),
         staging.same_key(state)
     );
     let numbered = |rows: &str, order: &str, name: &str| {

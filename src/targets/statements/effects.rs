@@ -1,5 +1,6 @@
 //! The statements for each [`Effect`]: the changes to a table's rows that do not come from a batch.
 
+use super::tenants;
 use super::{
     apply::apply,
     fragments::{later, list},
@@ -20,6 +21,13 @@ pub fn effect(sql: &Sql, state: &TableState, effect: &Effect, deletes: Deletes) 
     let target = sql.table(&state.target);
     match effect {
         Effect::Sweep(sweep) => vec![apply_sweep(sql, state, *sweep, deletes)],
+        Effect::SweepDatabase(database, sweep) => vec![sweep_database(sql, state, database, *sweep, deletes)],
+        Effect::RemoveDatabase(database, sweep) => {
+            vec![sql.delete(
+                &target,
+                &format!("{} AND {}", tenants::is_of(sql, state, [database.as_str()]), is_older(sql, *sweep)),
+            )]
+        }
         Effect::ResetSeq { .. } if state.write == Write::History => vec![format!(
             "UPDATE {target} SET {SEQ} = {SEQ} - {EARLIER_STREAM}, {FIRST_SEQ} = {FIRST_SEQ} - {EARLIER_STREAM}"
         )],
@@ -64,7 +72,16 @@ pub fn effect(sql: &Sql, state: &TableState, effect: &Effect, deletes: Deletes) 
 
 /// Retires the rows that the snapshot has not written. That includes rows with no `seq`, which were inserted by hand.
 pub fn apply_sweep(sql: &Sql, state: &TableState, sweep: Sweep, deletes: Deletes) -> String {
-    retire(sql, state, sweep, &format!("({SEQ} < {} OR {SEQ} IS NULL)", sql.number(sweep.below)), deletes)
+    retire(sql, state, sweep, &is_older(sql, sweep), deletes)
+}
+
+pub fn sweep_database(sql: &Sql, state: &TableState, database: &str, sweep: Sweep, deletes: Deletes) -> String {
+    let condition = format!("{} AND {}", tenants::is_of(sql, state, [database]), is_older(sql, sweep));
+    retire(sql, state, sweep, &condition, deletes)
+}
+
+fn is_older(sql: &Sql, sweep: Sweep) -> String {
+    format!("({SEQ} < {} OR {SEQ} IS NULL)", sql.number(sweep.below))
 }
 
 /// Treats the rows that meet `condition` as gone at the source: closes their version, deletes them or flags them.

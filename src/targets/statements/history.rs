@@ -9,6 +9,7 @@
 //! was committed before the row was read. Such a snapshot row is withdrawn, and the version before it ends with the
 //! change instead.
 
+use super::tenants::{self, DATABASE_CELL};
 use super::{
     fragments::{any, insert, later, list, set},
     sql::Sql,
@@ -107,10 +108,13 @@ fn versions(sql: &Sql, state: &TableState, staging: &StagingTable<'_>) -> (Strin
             let differs = staging.differs(column, &next("SEQ"), &next(&cell), &cell);
             format!("({} IS NOT NULL{or_earlier}) AND ({differs})", next(&cell))
         }));
+    // A replay gives each batch its own database's start.
+    let reload_start =
+        tenants::reload_start(sql, state, Some(DATABASE_CELL)).filter(|_| staging.contents != Contents::Replay);
     let was_ahead = format!(
         "OP = 'r' AND SEEN_SEQ = SEQ AND SEQ >= {} AND ({op} = 'c' OR {op} = '{BEFORE_IMAGE}' AND {next_differs} \
          OR {op} IN ('u', 'd') AND {} < BEGAN)",
-        next("CORRECTS_SINCE"),
+        next("CORRECTS_SINCE") + &reload_start.map(|start| format!(" AND SEQ >= {start}")).unwrap_or_default(),
         next("BEGAN"),
         op = next("OP")
     );

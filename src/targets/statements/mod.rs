@@ -16,6 +16,7 @@ pub(super) mod replay;
 pub(super) mod sentinels;
 pub(super) mod states;
 pub(super) mod swaps;
+pub(super) mod tenants;
 mod unique;
 
 pub(super) mod dialect;

@@ -7,6 +7,7 @@ use super::{
     sql::Sql,
     staging::StagingTable,
 };
+use super::{effects::sweep_database, tenants};
 use crate::{
     config::{Deletes, Write},
     targets::{
@@ -45,10 +46,15 @@ pub fn apply_replay(
     let has_no_event = |same: &str| format!("NOT EXISTS (SELECT 1 FROM {events} AS s WHERE {same})");
     if state.write.is_keyed() {
         statements.extend(apply(sql, state, staging, deletes));
+        let stray = has_no_event(&staging.same_key(&TableState { key_since: None, ..state.clone() }));
+        let sweeps = scope.database_sweeps.iter();
+        statements.extend(sweeps.map(|(database, sweep)| sweep_database(sql, state, database, *sweep, deletes)));
+        if let Some((databases, sweep)) = &scope.whole_databases {
+            let stray = format!("{} AND {stray}", tenants::is_of(sql, state, databases.iter().map(String::as_str)));
+            statements.push(retire(sql, state, *sweep, &stray, deletes));
+        }
         if let Some(sweep) = scope.sweep {
             statements.push(apply_sweep(sql, state, sweep, deletes));
-            let any_key = TableState { key_since: None, ..state.clone() };
-            let stray = has_no_event(&staging.same_key(&any_key));
             statements.extend(scope.is_whole.then(|| retire(sql, state, sweep, &stray, deletes)));
         }
         return statements;

@@ -35,7 +35,9 @@ pub fn has_last_load(sql: &Sql, state: &TableState) -> Option<String> {
     }
     if !deleted.is_empty() {
         // A delete does not affect rows of an earlier key, or copies that await a reload, so those may still be live.
-        let since = state.key_since.max(state.last_snapshot.filter(|_| state.counts_copies())).unwrap_or(0);
+        let reloads = state.reloads_in_statements().into_iter().flat_map(|reloading| reloading.values().copied());
+        let last_snapshot = reloads.chain(state.last_snapshot).max();
+        let since = state.key_since.max(last_snapshot.filter(|_| state.counts_copies())).unwrap_or(0);
         let since = sql.number(since);
         let by_key = key.iter().flat_map(|column| {
             sql.key_terms(&sql.as_staged(&sql.name(&column.name), column.target_type), column.target_type)

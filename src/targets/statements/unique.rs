@@ -5,6 +5,7 @@
 //! exists at the source, the reload brings it back, so no live row is lost. Between two live rows nothing gives way,
 //! and the index refuses the load.
 
+use super::tenants::{self, DATABASE_CELL};
 use super::{
     fragments::{any, list},
     sql::Sql,
@@ -36,12 +37,12 @@ pub fn resolve_conflicts(
     }
     let (target, has_values, same_key) = (sql.table(&state.target), sql.is("s.HAS_VALUES"), staging.same_key(state));
     let (yes, no) = (sql.truth(true), sql.truth(false));
-    let or_unconfirmed = |seq: &str| match state.snapshot_from {
-        Some(from) => format!(" OR COALESCE({seq}, -1) < {}", sql.number(from)),
-        None => String::new(),
+    let or_unconfirmed = |seq: &str, cell: Option<&str>| {
+        let from = state.snapshot_from.map(|from| sql.number(from)).or_else(|| tenants::reload_start(sql, state, cell));
+        from.map(|from| format!(" OR COALESCE({seq}, -1) < {from}")).unwrap_or_default()
     };
-    let event_yields = format!("(s.OP = 'd'{})", or_unconfirmed("s.SEQ"));
-    let stored_yields = format!("{}{}", sql.is(&format!("t.{DELETED}")), or_unconfirmed(&format!("t.{SEQ}")));
+    let event_yields = format!("(s.OP = 'd'{})", or_unconfirmed("s.SEQ", Some(&format!("s.{DATABASE_CELL}"))));
+    let stored_yields = format!("{}{}", sql.is(&format!("t.{DELETED}")), or_unconfirmed(&format!("t.{SEQ}"), None));
     let values = |index: &UniqueIndex, side| -> Vec<String> {
         index.parts.iter().map(|part| rewrite_for(sql, &part.value, staging, side)).collect()
     };

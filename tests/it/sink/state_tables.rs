@@ -166,7 +166,7 @@ fn progress_never_moves_back_outlives_a_dropped_table_and_is_removed_by_destroy(
         let write = |target: &TableName, complete_through| {
             let [pipeline, sink, database] = ["other", "default", "it's"].map(str::to_owned);
             let (table, target) = (TableName::new("dbo", "source"), target.clone());
-            let row = ProgressRow { pipeline, sink, database, table, target, complete_through };
+            let row = ProgressRow { pipeline, sink, database, table, target, complete_through, is_shared: false };
             block_on(pool.write_progress(&[row])).unwrap();
         };
         let foreign = TableName::new("OTHER", "T");

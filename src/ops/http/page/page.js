@@ -6,6 +6,7 @@ import { brief, bytes, count, element, plural, span } from "./text.js";
 const REFRESH_MS = 3000;
 const ROWS_A_PAGE = 50;
 const PROBLEMS_SHOWN = 4;
+const DATABASES_SHOWN = 10;
 /** Rates are averaged over a minute of samples. A sink loads about that often, so a shorter window would show spikes. */
 const RATE_SAMPLES = 12;
 const SHORT_RETENTION_S = 12 * 3600;
@@ -48,6 +49,7 @@ const COLUMNS = [
 const view = { group: "All", column: null, reversed: false, page: 0 };
 let status = { services: [], history: [] };
 let rows = [];
+let databases = [];
 
 /** Joins all processes' reports into one row for each table. With several sinks, the row shows the worst state. */
 function joinTables(services) {
@@ -56,6 +58,15 @@ function joinTables(services) {
     const worst = (side) => most(lines.filter((line) => line.service.side === side), severity);
     return { name, lines, source: worst("source"), sink: worst("sink"), lag: lagOf(lines), retention: retentionOf(lines) };
   });
+}
+
+/** One line for each database, with problems first. Each source process reports it, and the worst state is shown. */
+function joinDatabases(services) {
+  const lines = services.flatMap((service) => (service.databases ?? []).map((line) => ({ ...line, service })));
+  const join = (own) => ({ ...most(own, severity), lag_seconds: lagOf(own), tables: own.reduce((sum, it) => sum + it.tables, 0) });
+  const rank = (line) => (line.state === "dropped" ? TONES.indexOf("busy") : severity(line));
+  return [...Map.groupBy(lines, (line) => line.database).values()].map(join)
+    .sort((a, b) => rank(b) - rank(a) || (b.lag_seconds ?? 0) - (a.lag_seconds ?? 0) || a.database.localeCompare(b.database));
 }
 
 function rates(history) {
@@ -131,9 +142,11 @@ function absentCard(side) {
 function showSummary() {
   const { services } = status;
   const troubled = rows.filter(GROUPS["Need attention"]).length;
+  const unwell = databases.filter(isProblem).length;
   const [down, held] = [services.find((it) => !it.running), services.find((it) => it.trouble)];
   const [tone, verdict] = down ? ["bad", `${title(down)} is not running`]
     : held ? ["bad", `${title(held)} is held up`]
+    : unwell ? ["warn", `${plural(unwell, "database")} ${unwell === 1 ? "needs" : "need"} attention`]
     : troubled ? ["warn", `${plural(troubled, "table")} ${troubled === 1 ? "needs" : "need"} attention`]
     : services.some((it) => it.warnings.length) ? ["warn", "Running, with a warning"]
     : rows.length ? ["good", "All in order"] : ["busy", "Starting"];
@@ -161,6 +174,9 @@ function showProblems(matching) {
     ...(service.trouble ? [card("bad", title(service), "holds up every table", service.trouble)] : []),
     ...service.warnings.map((warning) => card("warn", title(service), "warning", warning)),
   ]);
+  // A degraded database has its problem in a table, whose card tells of it.
+  const unread = namedDatabases().filter((line) => isProblem(line) && line.state !== "degraded");
+  general.push(...unread.slice(0, PROBLEMS_SHOWN).map((line) => card(TONES[severity(line)], line.database, line.state, line.detail)));
   const lines = matching.flatMap((row) => row.lines.filter(isProblem)).sort((a, b) => severity(b) - severity(a));
   const own = lines.slice(0, PROBLEMS_SHOWN).map((line) => {
     const where = `${stateOf(line)} in the ${line.service.side}${line.pending_ddl ? ", at a schema change" : ""}`;
@@ -171,7 +187,25 @@ function showProblems(matching) {
   fill($("problems"), [...general, ...own, ...rest]);
 }
 
+function namedDatabases() {
+  const typed = $("database-filter").value.trim().toLowerCase();
+  return databases.filter((line) => line.database.toLowerCase().includes(typed));
+}
+
+function showDatabases() {
+  const named = namedDatabases();
+  const cell = (kind, content) => element("td", { class: kind }, content);
+  $("databases").hidden = !databases.length;
+  $("database-counts").textContent =
+    [...Map.groupBy(databases, stateOf)].map(([state, lines]) => `${count(lines.length)} ${state}`).join(" · ");
+  fill($("database-rows"), named.slice(0, DATABASES_SHOWN).map((line) => element("tr", { title: line.detail ?? "" },
+    cell("name", line.database), cell("", stateCell(line)), cell("number", span(line.lag_seconds)), cell("number", count(line.tables)))));
+  $("databases-shown").hidden = named.length <= DATABASES_SHOWN;
+  $("databases-shown").textContent = `And ${count(named.length - DATABASES_SHOWN)} more. Filter by name to find one.`;
+}
+
 function showTables() {
+  showDatabases();
   const typed = $("filter").value.trim().toLowerCase();
   const named = rows.filter((row) => row.name.toLowerCase().includes(typed));
   showProblems(named);
@@ -205,7 +239,7 @@ async function refresh() {
     const news = await fetch("status.json", { signal: AbortSignal.timeout(10_000) }).then((reply) => reply.json()).catch(() => null);
     document.querySelector("main").classList.toggle("stale", !news);
     if (news) {
-      [status, rows] = [news, joinTables(news.services)];
+      [status, rows, databases] = [news, joinTables(news.services), joinDatabases(news.services)];
       $("updated").textContent = `Updated ${new Date().toLocaleTimeString()}`;
       showSummary();
       showCharts();
@@ -234,6 +268,7 @@ $("head").append(...COLUMNS.map((column) => {
 }));
 $("head").lastElementChild.firstElementChild.disabled = true;
 bind($("filter"), "input", () => ({}));
+bind($("database-filter"), "input", () => ({}));
 bind($("previous"), "click", () => ({ page: view.page - 1 }));
 bind($("next"), "click", () => ({ page: view.page + 1 }));
 addEventListener("resize", showCharts);

@@ -192,7 +192,7 @@ async fn recount_window(
     let checksum = checksum(&plan, projection).map(|checksum| projection.push(Some(checksum), SqlType::Int));
     let window = RoundChanges { images, checksum, from, through };
 
-    let _permit = context.snapshots.acquire().await;
+    let _permit = context.limits.snapshots.acquire().await;
     let (mut lowest, mut count) = (0, 0);
     loop {
         let mut suspects = Suspects::default();

@@ -49,7 +49,7 @@ impl WindowReader {
             // Planning may wait for the registry, which must not hold up the tables that have a plan.
             table.plan().await?;
             let context = table.context.clone();
-            let _permit = context.streams.acquire().await;
+            let _permit = context.limits.streams.acquire().await;
             Box::pin(self.next_window(table, history, through, head)).await?;
         }
         Ok(())

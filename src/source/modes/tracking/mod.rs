@@ -131,7 +131,7 @@ async fn read_changes(table: &mut Table<'_>) -> Result<(), Interrupt> {
     let statement = tracking::read(&table.live, &key, &rows, &keys, filter, key_filter.as_deref(), &start);
     let has_filter = filter.is_some();
 
-    let _permit = context.streams.acquire().await;
+    let _permit = context.limits.streams.acquire().await;
     let mut lease = context.server.lease().await?;
     let mut changes = lease.query(statement).await?;
     let reach = |cursor: &mut TrackingCursor, last: Option<&Change>| {

@@ -86,14 +86,14 @@ async fn publish_changed(
 ) -> Result<(), Interrupt> {
     let (context, mut buffer, mut unmetered) = (table.context.clone(), Vec::new(), 0);
     let skipped = if is_whole { table.checkpoint.state_store_mut().skipped } else { Skipped::None };
-    let _permit = context.streams.acquire().await;
+    let _permit = context.limits.streams.acquire().await;
     let mut lease = context.server.lease().await?;
     let mut rows = table.await_server(lease.query(scan.statement.clone().with_long_lock_timeout())).await?;
     while let Some(row) = table.await_server(rows.next()).await? {
         let Some(scanned) = scan.read(&row, encoder)? else { continue };
         unmetered += scanned.image(encoder).bytes().len();
-        if is_whole && unmetered >= context.rate_limiter.batch_bytes() {
-            context.rate_limiter.acquire(std::mem::take(&mut unmetered)).await;
+        if is_whole && unmetered >= context.limits.rate_limiter.batch_bytes() {
+            context.limits.rate_limiter.acquire(std::mem::take(&mut unmetered)).await;
         }
         if needs_event(&scanned, scanned.key(encoder, &mut buffer), skipped, diff, encoder) {
             scan.emit(&scanned, &row, encoder)?;
@@ -137,7 +137,7 @@ async fn publish_gone(
             {
                 let problem = format!(
                     "a deleted row cannot be published. To reload the table, {}",
-                    table.task.name.reload_remedy()
+                    table.checkpoint.name().reload_remedy()
                 );
                 return Err(Interrupt::BadRow(Error::table(problem)));
             }

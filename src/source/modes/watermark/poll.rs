@@ -223,7 +223,7 @@ async fn read_window(
 ) -> Result<PollOutcome, Interrupt> {
     let (context, mut found, mut key) = (table.context.clone(), PollOutcome::default(), Vec::new());
     let scan = &window.scan;
-    let _permit = context.streams.acquire().await;
+    let _permit = context.limits.streams.acquire().await;
     let mut lease = context.server.lease().await?;
     let mut rows = lease.query(scan.watermark.in_order(scan.statement.clone())).await?;
     while let Some(row) = rows.next().await? {

@@ -2,23 +2,27 @@
 
 use std::time::Duration;
 
-use crate::{model::Error, source::context::Context};
+use crate::{
+    format::registry::Registry,
+    kafka::journal::Journal,
+    model::{Error, command::Commands},
+};
 
 const REGISTRY_CHECK_EVERY: Duration = Duration::from_secs(3);
 
 /// Returns when the source must recover, because the registry has lost a schema or the commands topic has been
 /// replaced.
-pub async fn until_recovery_is_needed(context: &Context) -> Error {
-    let registry = async {
+pub async fn until_recovery_is_needed(registry: &Registry, commands: &Journal<Commands>) -> Error {
+    let schemas = async {
         loop {
             tokio::time::sleep(REGISTRY_CHECK_EVERY).await;
-            if let Err(loss) = context.registry.check_for_lost_schemas().await {
+            if let Err(loss) = registry.check_for_lost_schemas().await {
                 return loss;
             }
         }
     };
     tokio::select! {
-        loss = registry => loss,
-        failure = context.commands.clone().wait_until_stale() => failure,
+        loss = schemas => loss,
+        failure = commands.clone().wait_until_stale() => failure,
     }
 }

@@ -1,0 +1,176 @@
+//! Checks each of a pipeline's `databases` as if it were the only one, and merges the findings that they share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{Stream, StreamExt, stream};
+
+use super::{
+    kafka_state::KafkaState,
+    plan::Plan,
+    report::Report,
+    source::{self, SERVER},
+};
+use crate::{
+    config::Pipeline,
+    model::{Databases, Result, Shape, TableName, finding::Finding, tenant::ALL_DATABASES, union},
+    ops::databases::{self, Found, some_of},
+    service::State,
+};
+
+/// Lists the chosen databases. Servers that do not answer, and names that match nothing, are added to the report.
+pub async fn list(
+    pipeline: &Pipeline,
+    chosen: &Databases,
+    stored: &KafkaState,
+    report: &mut Report,
+) -> Result<Vec<Found>> {
+    let published = stored.checkpoints.databases();
+    let (found, failures) = databases::find(pipeline, chosen, &published).await?;
+    let (source, is_complete) = (pipeline.source()?, failures.is_empty() && chosen.is_all());
+    failures.into_iter().for_each(|failure| _ = report.attempt::<()>(SERVER, Err(failure)));
+    let labels: BTreeSet<&str> = found.iter().map(|it| it.listed.label.as_str()).collect();
+    if !labels.is_empty() {
+        report.add(SERVER, [Finding::ok(format!("found {}", some_of(&labels)))]);
+    }
+    let twice = found.windows(2).filter(|pair| pair[0].listed.label == pair[1].listed.label);
+    report.add(
+        SERVER,
+        twice.map(|pair| {
+            Finding::problem(format!(
+                "two servers have a database {}. Give one of them a `prefix`",
+                pair[0].listed.label
+            ))
+        }),
+    );
+    if is_complete {
+        let is_known = |name: &String| {
+            let names = found.iter().map(|it| &it.listed.name).chain(&published);
+            names.into_iter().any(|known| known.to_lowercase() == name.to_lowercase())
+        };
+        let servers = source.by_server();
+        let missing: BTreeSet<String> =
+            servers.iter().flat_map(|it| it.databases.exact()).filter(|it| !is_known(it)).collect();
+        let unmatched =
+            missing.into_iter().chain(found.is_empty().then(|| source.databases.to_string())).collect::<BTreeSet<_>>();
+        let advice = "Correct `databases`, or see that the login has VIEW ANY DATABASE";
+        report.add(
+            "[source]",
+            unmatched.iter().map(|it| Finding::problem(format!("no database matches {it}. {advice}"))),
+        );
+        let gone: Vec<&String> = published.iter().filter(|name| !labels.contains(name.as_str())).collect();
+        let note =
+            format!("no server has {} any more. `tailrace destroy --database NAME` deletes their rows", some_of(&gone));
+        report.add(SERVER, (!gone.is_empty()).then(|| Finding::note(note)));
+    }
+    Ok(found)
+}
+
+/// The outcome for each database, in order.
+pub fn check_each<'a>(
+    pipeline: &'a Pipeline,
+    found: &'a [Found],
+    stored: &'a KafkaState,
+    elsewhere: &'a BTreeSet<String>,
+) -> impl Stream<Item = (&'a Found, Plan, Report)> {
+    let check = move |found: &'a Found| async move {
+        let (mut report, checkpoints) = (Report::default(), stored.checkpoints.of_tenant(&found.listed.label));
+        let mut own = KafkaState { checkpoints, commands: stored.commands.clone(), ..KafkaState::default() };
+        let pipeline = pipeline.with_source(found.config());
+        let outcome = async {
+            source::check_connected(&pipeline, found.connect().await?, (&mut own, elsewhere), &mut report).await
+        }
+        .await;
+        (found, report.attempt(SERVER, outcome).unwrap_or_default(), report)
+    };
+    stream::iter(found).map(check).buffered(databases::AT_ONCE)
+}
+
+/// Returns the plan of the shared tables.
+pub async fn check(pipeline: &Pipeline, chosen: &Databases, stored: &KafkaState, report: &mut Report) -> Result<Plan> {
+    let found = list(pipeline, chosen, stored, report).await?;
+    let elsewhere = stored.checkpoints.tenants().flat_map(|checkpoint| checkpoint.withheld.matched).collect();
+    let (mut plan, mut merged) =
+        (Plan { database_name: ALL_DATABASES.to_owned(), ..Plan::default() }, Merged::default());
+    let mut unions = BTreeMap::<TableName, Union>::new();
+    let mut checked = std::pin::pin!(check_each(pipeline, &found, stored, &elsewhere));
+    while let Some((found, own, mut own_report)) = checked.next().await {
+        let name = &found.listed.label;
+        for (table, shape) in own.shapes {
+            let contribution = union::contribution(&shape, own.tables[&table].may_need_key_companions());
+            if let Err(conflict) = unions.entry(table.clone()).or_default().add(name, contribution) {
+                own_report.add_stop(&table, conflict);
+            }
+        }
+        add_reported_stops(name, stored, &mut own_report);
+        report.has_usage_error |= own_report.has_usage_error;
+        merged.add(name, own_report);
+        plan.tables.extend(own.tables);
+        plan.modes.extend(own.modes);
+        plan.database = own.database.or(plan.database);
+    }
+    plan.shapes = unions.into_iter().filter_map(|(table, union)| Some((table, union.shape?))).collect();
+    merged.write_to(report, found.len());
+    Ok(plan)
+}
+
+/// Adds the tables that a running source has stopped in this database.
+fn add_reported_stops(name: &str, stored: &KafkaState, report: &mut Report) {
+    let running = stored.services.iter().filter(|service| service.running);
+    for line in
+        running.flat_map(|service| &service.databases).filter(|it| it.database == name && it.state == State::Degraded)
+    {
+        for (index, table) in line.stopped.iter().enumerate() {
+            let detail = line.detail.clone().filter(|_| index == 0);
+            report.add_stop(table, detail.unwrap_or("the source has stopped it. See `tailrace status`".to_owned()));
+        }
+    }
+}
+
+/// The shape that one table would have, so far.
+#[derive(Default)]
+struct Union {
+    shape: Option<Shape>,
+    last_column_id: i32,
+    /// One database for each schema version.
+    versions: Vec<(String, Shape)>,
+}
+
+impl Union {
+    fn add(&mut self, database: &str, own: Shape) -> Result<(), String> {
+        if self.versions.iter().all(|(_, known)| *known != own) {
+            let others: Vec<_> = self.versions.iter().map(|(name, shape)| (name.as_str(), shape)).collect();
+            let before = self.shape.clone().unwrap_or_else(union::empty);
+            let united = union::unite(&before, &own, &others, |_| true, &mut self.last_column_id);
+            self.shape = Some(united.map_err(|conflict| format!("{conflict}. Make them alike"))?);
+            self.versions.push((database.to_owned(), own));
+        }
+        Ok(())
+    }
+}
+
+/// Each distinct finding, with its subject and the databases that have it.
+#[derive(Default)]
+struct Merged<'a> {
+    findings: Vec<(String, Finding, Vec<&'a str>)>,
+    positions: BTreeMap<(String, String), usize>,
+}
+
+impl<'a> Merged<'a> {
+    fn add(&mut self, database: &'a str, report: Report) {
+        for (subject, finding) in report.findings {
+            let at = *self.positions.entry((subject.clone(), finding.to_string())).or_insert(self.findings.len());
+            if at == self.findings.len() {
+                self.findings.push((subject, finding, Vec::new()));
+            }
+            self.findings[at].2.push(database);
+        }
+    }
+
+    fn write_to(mut self, report: &mut Report, all: usize) {
+        self.findings.sort_by_key(|(subject, ..)| (subject != SERVER, subject.clone()));
+        for (subject, finding, databases) in self.findings {
+            let is_everywhere = databases.len() == all && all > 1;
+            report.add(if is_everywhere { subject } else { format!("{subject} in {}", some_of(databases)) }, [finding]);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Rows of many databases in one topic and one target, in every mode and write mode.
+
+use super::tenants::{Tenants, track};
+use crate::harness::{Fixture, PrivateStack, Query, Source, Stack, assert_holds};
+
+fn equal_keys_stay_apart(f: Fixture) {
+    let t = Tenants::with_items(f, 3);
+    t.f.run("run --once");
+    t.assert_same("dbo.item");
+    t.source(0).execute("UPDATE dbo.item SET v = 'x' WHERE id = 1");
+    t.source(1).execute("DELETE dbo.item WHERE id = 1");
+    t.source(2).execute("UPDATE dbo.item SET id = 3 WHERE id = 1");
+    t.f.run("run --once");
+    t.assert_same("dbo.item");
+    t.f.run("run --once");
+
+    assert_eq!(t.snapshot_rows("dbo.item"), [2, 2, 2]);
+    let events = t.f.kafka.read(&t.topic("dbo.item"));
+    assert_eq!(events.len(), 10);
+    let progress = "SELECT SOURCE_DATABASE FROM TAILRACE.PROGRESS WHERE COMPLETE_THROUGH IS NOT NULL ORDER BY 1";
+    assert_eq!(t.f.target.rows(progress), [0, 1, 2].map(|index| t.name(index)));
+    assert_holds(&t.f.run("verify").stdout, &["dbo.item: equal in 3 databases, 5 rows"]);
+}
+
+#[test]
+fn equal_keys_stay_apart_in_snowflake() {
+    equal_keys_stay_apart(Fixture::new());
+}
+
+#[test]
+fn equal_keys_stay_apart_in_sql_server() {
+    equal_keys_stay_apart(Fixture::new().into_sql_server());
+}
+
+fn any_mix_of_modes(f: Fixture) {
+    const TABLES: [&str; 5] = ["dbo.mixed", "dbo.net", "dbo.marked", "dbo.whole", "dbo.heap"];
+    let t = Tenants::new(f, 2, |source| {
+        source.execute("CREATE TABLE dbo.net (id varchar(9) PRIMARY KEY, v int)");
+        source.capture("dbo.net", ", @supports_net_changes = 1");
+        source.execute("CREATE TABLE dbo.marked (id varchar(9) PRIMARY KEY, v int, stamp rowversion)");
+        source.execute("CREATE TABLE dbo.whole (id varchar(9) PRIMARY KEY, v int)");
+        source.create("dbo.heap", "id varchar(9), v int");
+    });
+    t.source(0).create("dbo.mixed", "id varchar(9) PRIMARY KEY, v int");
+    track(t.source(1), "dbo.mixed", "id varchar(9) PRIMARY KEY, v int");
+    t.f.file.table("dbo.net", "changes = 'net'");
+    t.f.file.table("dbo.marked", "mode = 'watermark'\nwatermark = 'stamp'");
+    t.f.file.table("dbo.whole", "mode = 'full_refresh'\ninterval = '1s'");
+    let change = |sql: &str| TABLES.iter().for_each(|table| t.execute_everywhere(&sql.replace("@", table)));
+
+    change("INSERT @ (id, v) VALUES ('a', 1), ('b', 2), ('c', 3)");
+    t.f.run("run --once");
+    TABLES.iter().for_each(|table| t.assert_same(table));
+    let service = t.f.start("run");
+    change("UPDATE @ SET v = 9 WHERE id = 'a'; UPDATE @ SET id = 'B' WHERE id = 'b'; INSERT @ (id, v) VALUES ('d', 4)");
+    for table in ["dbo.mixed", "dbo.net", "dbo.whole", "dbo.heap"] {
+        t.source(1).execute(&format!("DELETE {table} WHERE id = 'c'"));
+    }
+    TABLES.iter().for_each(|table| t.wait_until_same(table));
+    t.f.run("wait");
+    t.f.run("verify");
+    service.stop();
+}
+
+#[test]
+fn any_mix_of_modes_into_snowflake() {
+    any_mix_of_modes(Fixture::new());
+}
+
+#[test]
+fn any_mix_of_modes_into_sql_server() {
+    any_mix_of_modes(Fixture::new().into_sql_server());
+}
+
+#[test]
+fn each_write_mode_keeps_the_databases_apart_through_a_reload() {
+    const TABLES: [(&str, &str); 3] =
+        [("dbo.gone", "deletes = 'remove'"), ("dbo.log", "write = 'append'"), ("dbo.past", "write = 'history'")];
+    let t = Tenants::new(Fixture::new(), 2, |source| TABLES.iter().for_each(|(table, _)| source.create_items(table)));
+    TABLES.iter().for_each(|(table, options)| t.f.file.table(table, options));
+    t.f.run("run --once");
+    for (table, _) in TABLES {
+        t.source(0).execute(&format!("UPDATE {table} SET v = 'x' WHERE id = 1; DELETE {table} WHERE id = 2"));
+        t.source(1).execute(&format!("DELETE {table} WHERE id = 1"));
+        t.f.run(&format!("snapshot {table} --database {}", t.name(1)));
+    }
+    t.f.run("run --once");
+    assert_eq!(t.f.target.rows("SELECT ID, V FROM DBO.GONE ORDER BY _TR_DATABASE"), ["1|x", "2|b"]);
+    let report = t.f.run("verify").stdout;
+    TABLES.iter().for_each(|(table, _)| assert_holds(&report, &[&format!("{table}: equal in 2 databases, 2 rows")]));
+}
+
+#[test]
+fn a_flush_is_one_merge_however_many_databases_have_changed() {
+    let servers = PrivateStack::up("one-merge", &["snowflake"]);
+    let Stack { snowflake_url, snowflake_private_key_file, .. } = servers.addresses();
+    let t = Tenants::with_items(Fixture::on(Stack { snowflake_url, snowflake_private_key_file, ..Stack::shared() }), 5);
+    t.f.run("run --once");
+    let merges = || servers.statements().matches(r#"MERGE INTO \"DBO\".\"ITEM\""#).count();
+    let before = merges();
+    t.execute_everywhere("UPDATE dbo.item SET v = 'x'");
+    t.f.run("run --once");
+    t.assert_same("dbo.item");
+    assert_eq!(merges() - before, 1);
+}
+
+#[test]
+fn databases_of_the_same_name_on_two_servers_need_a_prefix() {
+    let servers = PrivateStack::up("second-server", &["mssql"]);
+    let (mut t, other) = (Tenants::with_items(Fixture::new(), 2), servers.addresses());
+    let twin = Source::new(&other, &t.name(0), "");
+    twin.create_items("dbo.item");
+    twin.execute("UPDATE dbo.item SET v = 'twin'");
+    t.f.file.remove("source.ca_file");
+    let entry =
+        format!("host = '{}', port = {}, password = '{}'", other.mssql_host, other.mssql_port, other.mssql_password);
+    t.f.file.set(&format!("source.trust_server_certificate = true\nsource.servers = [{{{entry}}}]"));
+    assert_holds(&t.f.fails("check", 1).stdout, &["two servers have a database"]);
+    t.f.fails("run --once", 1).says(&["is online at both", "`prefix`"]);
+
+    t.f.file.set(&format!("source.servers = [{{{entry}, prefix = 'eu_'}}]"));
+    t.all.push((format!("eu_{}", t.name(0)), twin));
+    t.f.run("run --once");
+    t.assert_same("dbo.item");
+    assert_holds(&t.f.run("verify").stdout, &["equal in 3 databases"]);
+
+    // A server that is down holds up no other, and its databases do not count as dropped.
+    let (_, twin) = t.all.pop().unwrap();
+    drop((twin, servers));
+    t.execute_everywhere("UPDATE dbo.item SET v = 'later'");
+    t.f.fails("run --once", 1).says(&["on none of the servers that answer"]);
+    t.assert_same("dbo.item");
+}
+
+#[test]
+fn what_cannot_apply_to_many_databases_is_refused() {
+    let t = Tenants::with_items(Fixture::new(), 1);
+    let refused = |keys: &str, message: &str| {
+        t.f.file.copy("other.toml").set(keys);
+        t.f.fails("run --once -c other.toml", 2).says(&[message]);
+    };
+    refused("source.database = 'shop'", "both `database` and `databases`");
+    refused("source.databases = []", "expected names of databases");
+    refused("sink.target = '{database}.{table}'", "Take {database} out of `target`");
+    refused("tables = [{name = '*', start = '0x00000025000001C80003'}]", "each of the `databases` has its own");
+    t.f.fails("query SELECT/**/1", 2).says(&["a query runs in one database"]);
+
+    t.f.run("run --once");
+    t.f.file.remove("source.databases");
+    t.f.file.set(&format!("source.database = '{}'", t.name(0)));
+    t.f.fails("run --once", 1).says(&["has run with `databases`"]);
+    t.f.fails("verify --database x", 1).says(&["has run with `databases`"]);
+    t.f.fails("check --database x", 2).says(&["this pipeline reads one `database`"]);
+}

@@ -1,0 +1,8 @@
+//! One pipeline that reads many databases into one set of tables.
+
+mod commands;
+mod lifecycle;
+mod loading;
+mod releases;
+mod reloads;
+pub mod tenants;
