@@ -237,17 +237,33 @@ def change_everywhere(made: Scene) -> Results:
         yield f"{title}, {name}", f"{after[name] - before[name]:.2f} s of CPU"
 
 
+def restart(made: Scene, running: ExitStack) -> Results:
+    launched = start(made, running)
+    made.wait()
+    yield "Restart, until `wait` returns", f"{time.monotonic() - launched:.1f} s"
+    for name, cpu in made.cpu_seconds().items():
+        peak = costs.peak_mb(made.processes[name].pid)
+        yield f"Restart, {name}", f"{cpu:.1f} s of CPU, {peak:.0f} MiB"
+
+
+def start(made: Scene, running: ExitStack) -> float:
+    """Answers when the processes were launched."""
+    launched = time.monotonic()
+    for name in ("source", "sink"):
+        made.processes[name] = running.enter_context(made.pipeline.start(name))
+    return launched
+
+
 def measure(shape: Shape) -> Results:
     with scene(shape) as made, ExitStack() as running:
-        launched = time.monotonic()
-        for name in ("source", "sink"):
-            made.processes[name] = running.enter_context(made.pipeline.start(name))
-        yield from first_load(made, launched)
+        yield from first_load(made, start(made, running))
         yield from idle(made)
         yield from lag(made)
         yield from change_everywhere(made)
         for name, process in made.processes.items():
             yield f"Peak memory, {name}", f"{costs.peak_mb(process.pid):.0f} MiB"
+        running.close()
+        yield from restart(made, running)
         yield "Most connections at once, source", str(made.tenants.usage()[0])
 
 

@@ -2,8 +2,7 @@
 
 use clap::Args;
 
-use super::databases::Chosen;
-use super::process::print;
+use super::{databases::Chosen, process::print};
 use crate::{config::Pipeline, model::Result, ops::check, redaction::redact};
 
 #[derive(Args)]

@@ -19,9 +19,8 @@ use std::{io, path::PathBuf, sync::Arc};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use rdkafka::Offset;
 
-use self::databases::Chosen;
 pub use self::process::exit;
-use self::signals::on_signal;
+use self::{databases::Chosen, signals::on_signal};
 use crate::{
     config::{self, ExtraSection, Needs},
     kafka::Cluster,

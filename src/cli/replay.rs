@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use clap::Args;
 
-use super::databases::Chosen;
-use super::signals::on_signal;
+use super::{databases::Chosen, signals::on_signal};
 use crate::{
     config::Pipeline,
     model::{Pattern, Result},

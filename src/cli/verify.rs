@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::databases::Chosen;
-use super::process::print;
+use super::{databases::Chosen, process::print};
 use crate::{
     config::Pipeline,
     model::{Pattern, Result},

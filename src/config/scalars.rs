@@ -6,8 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, de::Error};
 use toml::Value;
 
-use crate::model::Databases;
-use crate::model::rules::Rule;
+use crate::model::{Databases, rules::Rule};
 
 /// Text that must reach no log.
 #[derive(Clone, JsonSchema)]

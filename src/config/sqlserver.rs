@@ -13,8 +13,7 @@ use super::{
     defaults::{millis, number},
     scalars::{self, Texts},
 };
-use crate::model::Databases;
-use crate::model::{Error, Result, rules::Rule, types::TimePrecision};
+use crate::model::{Databases, Error, Result, rules::Rule, types::TimePrecision};
 
 pub const DEFAULT_PORT: u16 = 1433;
 

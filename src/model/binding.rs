@@ -7,8 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::tenant::ALL_DATABASES;
-use super::{Engine, Error, Result};
+use super::{Engine, Error, Result, tenant::ALL_DATABASES};
 
 /// The source's service name. See [`sink_service`] for a sink's.
 pub const SOURCE: &str = "source";

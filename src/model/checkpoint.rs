@@ -29,17 +29,14 @@ pub use self::{
     partitions::{ChangeCounts, Partitions},
 };
 use super::{
-    FORMAT, StreamName,
-    control::{ControlEvent, ControlKind},
-    hash::random_id,
-    tenant::{SharedEvent, Sharing, Tenancy},
-};
-use super::{
-    Lsn, Parameter, Shape, TableName,
+    FORMAT, Lsn, Parameter, Shape, StreamName, TableName,
     binding::Binding,
     change::Change,
     continuity::SourceContinuity,
+    control::{ControlEvent, ControlKind},
     cursor::{CdcCursor, Cursor, Mode, TrackingCursor},
+    hash::random_id,
+    tenant::{SharedEvent, Sharing, Tenancy},
     types::TimePrecision,
     watermark::{StateStoreManifest, WatermarkCursor},
 };

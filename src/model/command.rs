@@ -8,8 +8,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Databases, StreamName, format_for};
-use super::{Parameter, TableName, binding::Binding, control::ControlEvent, pattern::Pattern, sharding::Profile};
+use super::{
+    Databases, Parameter, StreamName, TableName, binding::Binding, control::ControlEvent, format_for, pattern::Pattern,
+    sharding::Profile,
+};
 
 /// How many repair requests are kept in memory. The topic is never trimmed and each request is large. Older ones have
 /// long been carried out or abandoned.

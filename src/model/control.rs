@@ -11,8 +11,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::tenant::SharedEvent;
-use super::{Lsn, Shape, TableName, change::Change, cursor::Mode};
+use super::{Lsn, Shape, TableName, change::Change, cursor::Mode, tenant::SharedEvent};
 
 /// Its Avro form is `schemas/control.avsc`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,10 +4,9 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::identifier::in_brackets;
 use super::{
     TableName,
-    identifier::{quote_if_needed, unquote},
+    identifier::{in_brackets, quote_if_needed, unquote},
 };
 
 /// `schema.table`, where `*` and `?` are wildcards outside brackets and case does not matter.

@@ -7,8 +7,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Lsn, Shard, TableName, checkpoint::Checkpoint, cursor::Mode};
-use super::{cursor::Cursor, format_for};
+use super::{
+    Lsn, Shard, TableName,
+    checkpoint::Checkpoint,
+    cursor::{Cursor, Mode},
+    format_for,
+};
 
 /// The key of a report is this, followed by its shard's index. No checkpoint's key begins so.
 pub const KEY: &str = "progress";

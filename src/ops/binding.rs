@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use super::stored;
-use crate::source::binding::require_same_kind;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, checkpoints, journal::ControlLog, reader::Until},
@@ -16,7 +15,7 @@ use crate::{
         command::Commands,
     },
     sink,
-    source::binding::SourceDatabase,
+    source::binding::{SourceDatabase, require_same_kind},
     targets::state::States,
 };
 

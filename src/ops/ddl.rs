@@ -3,16 +3,14 @@
 //! A decision is written to the commands topic, so it takes effect whether the source or sink is running now or
 //! starts later.
 
-use std::cmp::Reverse;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use super::rollout;
-use super::{binding, stored, table_argument};
-use crate::kafka::checkpoints::Checkpoints;
+use super::{binding, rollout, stored, table_argument};
 use crate::{
     config::{Pipeline, Sink},
     kafka::{
         Cluster, checkpoints,
+        checkpoints::Checkpoints,
         journal::{self, ControlLog},
         reader::Until,
     },

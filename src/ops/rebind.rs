@@ -5,22 +5,26 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::databases::{self, Found};
-use super::{binding::judge_target, stored};
-use crate::kafka::checkpoints::Checkpoints;
-use crate::model::Databases;
-use crate::source::{Servers, binding::require_same_kind};
+use super::{
+    binding::judge_target,
+    databases::{self, Found},
+    stored,
+};
 use crate::{
     config::Pipeline,
-    kafka::{Cluster, checkpoints, journal, reader::Until},
+    kafka::{Cluster, checkpoints, checkpoints::Checkpoints, journal, reader::Until},
     model::{
-        Error, Result,
+        Databases, Error, Result,
         binding::{Binding, Verdict},
         checkpoint::{Checkpoint, Presence},
         command::{Commands, Request},
     },
     sink,
-    source::{binding::SourceDatabase, selection},
+    source::{
+        Servers,
+        binding::{SourceDatabase, require_same_kind},
+        selection,
+    },
     targets::SessionPool,
 };
 

@@ -5,15 +5,12 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::databases;
-use super::{progress, table_argument};
-use crate::kafka::{checkpoints, reader::Until};
-use crate::model::Databases;
+use super::{databases, progress, table_argument};
 pub use crate::sink::replay::{NewTarget, Origin};
 use crate::{
     config::Pipeline,
-    kafka::Cluster,
-    model::{Pattern, Result},
+    kafka::{Cluster, checkpoints, reader::Until},
+    model::{Databases, Pattern, Result},
     service::{Run, StatusStore},
     sink::replay::{Repaired, Replay, Replayed},
     targets::state::offsets_text,

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::databases;
-use super::table_argument;
-use crate::model::{Databases, Error, StreamName, command::Command};
+use super::{databases, table_argument};
 use crate::{
     kafka::{Cluster, checkpoints, journal, reader::Until},
-    model::{Pattern, Result, command::Request},
+    model::{
+        Databases, Error, Pattern, Result, StreamName,
+        command::{Command, Request},
+    },
 };
 
 pub async fn request(cluster: &Arc<Cluster>, pattern: &Pattern, chosen: Databases) -> Result<String> {

@@ -9,10 +9,7 @@ use rdkafka::{Message, Offset, message::BorrowedMessage};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::databases;
-use super::table_argument;
-use crate::kafka::checkpoints::Checkpoints;
-use crate::model::Databases;
+use super::{databases, table_argument};
 use crate::{
     config::Pipeline,
     format::{
@@ -26,10 +23,11 @@ use crate::{
     },
     kafka::{
         Cluster, checkpoints,
+        checkpoints::Checkpoints,
         journal::{self, ControlLog, Journal},
         reader::{Reader, Until},
     },
-    model::{Error, Pattern, Result, TableName, Value},
+    model::{Databases, Error, Pattern, Result, TableName, Value},
     service::blocking,
 };
 

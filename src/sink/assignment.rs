@@ -7,9 +7,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::groups::Groups;
-use crate::config::TargetTemplate;
 use crate::{
-    config::{self, Pipeline, TableOptions},
+    config::{self, Pipeline, TableOptions, TargetTemplate},
     kafka::journal::ControlLog,
     model::{
         Error, Result, TableName,

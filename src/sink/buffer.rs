@@ -16,8 +16,8 @@
 
 mod shared;
 
-use std::collections::BTreeMap;
 use std::{
+    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard},
     time::Instant,
 };
@@ -26,22 +26,25 @@ use rdkafka::{Message, message::OwnedMessage};
 use tokio::sync::Notify;
 
 use self::shared::Shared;
-use super::set_aside::Ranges;
 use super::{
     cut::Limit,
     dead_letters::DeadLetter,
     held::{Held, Obstacle},
     memory::{Memory, Reservation},
+    set_aside::Ranges,
 };
 use crate::{
     format::avro::{decoder::Decoder, event::Trailer},
     model::{
         Error, Lsn, Result, TableName,
         continuity::{DigestVerifier, PartitionDigest},
+        control::ControlEvent,
     },
-    targets::{batch::Batch, state::TableState},
+    targets::{
+        batch::Batch,
+        state::{SetAside, TableState},
+    },
 };
-use crate::{model::control::ControlEvent, targets::state::SetAside};
 
 /// Roughly what a dead letter takes up besides its value.
 const DEAD_LETTER_OVERHEAD: usize = 256;

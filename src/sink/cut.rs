@@ -9,13 +9,12 @@
 
 use std::sync::Arc;
 
-use crate::model::{StreamName, checkpoint::Checkpoint};
 use crate::{
     config,
     kafka::journal::Published,
     model::{
-        Lsn,
-        checkpoint::Presence,
+        Lsn, StreamName,
+        checkpoint::{Checkpoint, Presence},
         command::Commands,
         control::{ControlEvent, ControlKind},
         cursor::Mode,

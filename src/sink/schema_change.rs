@@ -99,7 +99,6 @@ mod tests {
     use crate::{
         config::Write,
         model::{
-            FORMAT,
             command::{Command, Request},
             control::ControlKind,
         },

@@ -305,3 +305,6 @@ impl Ranges {
         self.ranges.iter().map(|(database, ranges)| (database.clone(), stored(ranges))).collect()
     }
 }
+
+#[cfg(test)]
+mod tests;

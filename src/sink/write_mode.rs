@@ -1,9 +1,8 @@
 //! Choosing a table's write mode, and checking that it still fits. A target keeps the mode that it was built with.
 
-use crate::model::Shape;
 use crate::{
     config::{TableOptions, Write},
-    model::{Error, Result, control::ControlEvent, cursor::Mode},
+    model::{Error, Result, Shape, control::ControlEvent, cursor::Mode},
     targets::state::TableState,
 };
 

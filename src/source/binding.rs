@@ -8,25 +8,23 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 
 use super::selection::Listing;
-use crate::model::command::Commands;
 use crate::{
     config,
-    model::binding::tenant_service,
-    sqlserver::instance::{Instance, Listed},
-};
-use crate::{
     config::Pipeline,
     model::{
         Engine, Error, Result, TableName,
-        binding::{Binding, DatabaseIdentity, SOURCE, Verdict},
+        binding::{Binding, DatabaseIdentity, SOURCE, Verdict, tenant_service},
         checkpoint::{Checkpoint, Presence},
+        command::Commands,
         cursor::Cursor,
     },
     service::now_ms,
     sqlserver::{
         Server, capture,
         catalog::{self, Database, Entry},
-        consistency, identity, tracking,
+        consistency, identity,
+        instance::{Instance, Listed},
+        tracking,
     },
 };
 

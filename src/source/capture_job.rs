@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use tracing::info;
 
-use super::context::{CommandWait, Context};
-use super::pace::Pause;
+use super::{
+    context::{CommandWait, Context},
+    pace::Pause,
+};
 use crate::{
     config,
     model::{

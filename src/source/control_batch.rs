@@ -2,8 +2,7 @@
 
 use tracing::{info, warn};
 
-use super::context::Context;
-use super::shared::Receipt;
+use super::{context::Context, shared::Receipt};
 use crate::{
     kafka::publisher::{Batch, Events},
     metrics,

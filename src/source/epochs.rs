@@ -6,12 +6,12 @@
 use rdkafka::Offset;
 use tracing::{info, warn};
 
-use super::topic;
 use super::{
     control_batch::{ControlBatch, plain_ddl},
     interrupt::Interrupt,
     selection,
     table::Table,
+    topic,
 };
 use crate::{
     config::Start,

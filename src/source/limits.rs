@@ -1,13 +1,14 @@
 //! Limits on how much the source reads at once, and how fast.
 
-use std::sync::Arc;
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 
-use crate::config;
 pub use crate::kafka::publisher::BATCH_BYTES;
-use crate::service::Turns;
+use crate::{config, service::Turns};
 
 /// How many tables may read changes at the same time.
 const STREAMS_AT_ONCE: usize = 8;

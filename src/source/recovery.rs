@@ -11,16 +11,13 @@ use tracing::info;
 use super::{
     binding::{self, SourceDatabase},
     context::{Context, Services},
-    preflight,
-    supervisor::Supervisor,
-};
-use super::{
     limits::Limits,
     pace::Pace,
+    preflight,
     shared::{Outlet, SharedTables},
+    supervisor::Supervisor,
     tenants::{Common, Servers, TenantSupervisor},
 };
-use crate::model::binding::Binding;
 use crate::{
     config::Pipeline,
     format::{avro, registry::Registry},
@@ -35,7 +32,10 @@ use crate::{
         reader::Until,
     },
     model::{
-        Error, Result, Shard, TableName, binding::SOURCE, checkpoint::Checkpoint, command::Commands,
+        Error, Result, Shard, TableName,
+        binding::{Binding, SOURCE},
+        checkpoint::Checkpoint,
+        command::Commands,
         sharding::Ownership,
     },
     service::{Backoff, Run},

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::errors::none_on_error;
 use super::{
-    Row, Server, identity,
+    Row, Server,
+    errors::none_on_error,
+    identity,
     platform::{self, Platform},
 };
 use crate::{

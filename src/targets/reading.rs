@@ -1,14 +1,13 @@
 //! Reads a target table back, for `verify` and `selftest`. Values are read by other code than the code that wrote them,
 //! so that one mistake cannot hide another.
 
-use super::statements::tenants;
 use super::{
     key_sample::KeySample,
     names::SEQ,
     pool::{Lease, SessionPool},
     session::PolicyCheck,
     state::{Stored, TableState, TargetColumn},
-    statements::{Sql, first_per_window, list},
+    statements::{Sql, first_per_window, list, tenants},
 };
 use crate::{
     config::Write,

@@ -6,8 +6,10 @@ use super::{
     TargetTemplate,
     values::{Changes, Deletes, InvalidText, ModeName, OnGap, Overlap, Risk, Start, Write},
 };
-use crate::model::identifier::same_name;
-use crate::{config::Hook, model::cursor::Mode};
+use crate::{
+    config::Hook,
+    model::{cursor::Mode, identifier::same_name},
+};
 
 /// The fields are the keys of a `[[tables]]` entry, which documents them.
 ///

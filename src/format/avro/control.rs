@@ -68,7 +68,9 @@ mod tests {
     #[test]
     fn an_event_of_either_release_is_read_whichever_schema_the_registry_has_for_its_id() {
         let mut first: serde_json::Value = serde_json::from_str(SCHEMA).unwrap();
-        assert_eq!(first["fields"].as_array_mut().unwrap().pop().unwrap()["name"], "digests");
+        for added in ["shared", "digests"] {
+            assert_eq!(first["fields"].as_array_mut().unwrap().pop().unwrap()["name"], added);
+        }
         let schemas = [None, parse_schema(SCHEMA), parse_schema(&first.to_string())];
         assert!(schemas[1..].iter().all(Option::is_some) && parse_schema("\"long\"").is_none());
         for digests in [vec![], vec![-7, i64::MAX]] {
@@ -81,8 +83,10 @@ mod tests {
             let record = write(9, &event);
             let (_, datum) = unframe(&record).unwrap();
             // The first release's datum ends where the digests begin.
-            let datum = if digests.is_empty() { &datum[..datum.len() - 1] } else { datum };
-            schemas.iter().for_each(|schema| assert_eq!(read(schema.as_ref(), datum).unwrap(), event));
+            for missing in 0..=if digests.is_empty() { 2 } else { 1 } {
+                let datum = &datum[..datum.len() - missing];
+                schemas.iter().for_each(|schema| assert_eq!(read(schema.as_ref(), datum).unwrap(), event));
+            }
             assert!(read(None, &datum[..datum.len() / 2]).is_err());
         }
     }

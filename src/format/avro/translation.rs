@@ -1,9 +1,8 @@
 //! Carries rows over from one layout into a wider one, for a table that many databases share.
 
 use super::{event::Event, layout::Layout};
-use crate::model::union;
 use crate::model::{
-    Shape, Value,
+    Shape, Value, union,
     union::{DATABASE_COLUMN_ID, widen},
 };
 

@@ -20,8 +20,10 @@
 
 mod claims;
 
-use std::collections::BTreeSet;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use rdkafka::{Message, Offset};
 use serde::Deserialize;

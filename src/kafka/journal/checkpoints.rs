@@ -7,7 +7,6 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::Deserialize;
 
 use super::{Journal, follow};
-use crate::model::StreamName;
 use crate::{
     kafka::{
         Cluster,
@@ -15,7 +14,7 @@ use crate::{
         reader::Until,
     },
     model::{
-        Kind, Lsn, Result, TableName,
+        Kind, Lsn, Result, StreamName, TableName,
         checkpoint::Checkpoint,
         progress::{Cut, Report},
         read_record,
@@ -272,7 +271,7 @@ mod tests {
     fn a_damaged_record_is_skipped_and_a_later_format_is_refused() {
         let kind = |record: Value| decode(record.to_string().as_bytes()).err().map(|error| error.kind);
         assert_eq!(kind(json!({"format": 1, "table": name("item")})), Some(Kind::Table));
-        assert_eq!(kind(json!({"format": 2, "junk": 7})), Some(Kind::Table));
-        assert_eq!(kind(json!({"format": 2, "shard": 0})), Some(Kind::Process));
+        assert_eq!(kind(json!({"format": 3, "junk": 7})), Some(Kind::Table));
+        assert_eq!(kind(json!({"format": 3, "shard": 0})), Some(Kind::Process));
     }
 }

@@ -8,11 +8,11 @@ use std::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::Events;
-use crate::model::hash::random_id;
 use crate::{
     kafka::journal::Journal,
     model::{
-        Error, Result, TableName, checkpoint::Checkpoint, command::Commands, control::ControlEvent, progress::Report,
+        Error, Result, TableName, checkpoint::Checkpoint, command::Commands, control::ControlEvent, hash::random_id,
+        progress::Report,
     },
 };
 

@@ -2,11 +2,10 @@
 
 use ring::digest::{SHA256, digest};
 
-use crate::model::StreamName;
 use crate::{
     config::{self, TableOptions},
     kafka::admin::TopicSpec,
-    model::TableName,
+    model::{StreamName, TableName},
 };
 
 const MAX_NAME: usize = 249;

@@ -22,15 +22,13 @@ mod topics;
 
 use self::{kafka_state::KafkaState, plan::Plan};
 pub use self::{report::Report, script::script};
-use super::databases::require_many;
-use super::{acls, status, stored};
-use crate::model::{Databases, Result};
-use crate::source::binding::require_same_kind;
+use super::{acls, databases::require_many, status, stored};
 use crate::{
     config::Pipeline,
     format::registry::Registry,
     kafka::{Cluster, is_denial},
-    model::finding::Finding,
+    model::{Databases, Result, finding::Finding},
+    source::binding::require_same_kind,
 };
 
 pub async fn check(pipeline: &Pipeline, chosen: &Databases) -> Result<Report> {

@@ -1,18 +1,16 @@
 //! `tailrace check --sql`: the fixes for SQL Server, as one script for a DBA.
 
-use std::collections::BTreeSet;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use futures_util::StreamExt;
 
-use super::{databases, plan::Plan};
-use super::{kafka_state::KafkaState, report::Report, source};
+use super::{databases, kafka_state::KafkaState, plan::Plan, report::Report, source};
 use crate::{
-    config::Pipeline,
-    model::{Result, finding::Severity},
-    sqlserver::{platform::Platform, quote::comment, setup},
+    config::{Pipeline, Source},
+    model::{Databases, Result, finding::Severity},
+    ops::databases::require_many,
+    sqlserver::{instance::Listed, platform::Platform, quote::comment, setup},
 };
-use crate::{config::Source, model::Databases, ops::databases::require_many, sqlserver::instance::Listed};
 
 /// Contacts only SQL Server. If the login cannot even connect, the script is written from the pipeline file alone.
 pub async fn script(pipeline: &Pipeline, chosen: &Databases) -> Result<(String, Report)> {

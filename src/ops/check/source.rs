@@ -1,7 +1,6 @@
 //! Checks the source: the login, the binding, the `[[tables]]` patterns, and then each selected table.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 

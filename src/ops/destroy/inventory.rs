@@ -10,17 +10,19 @@ use std::{
 
 use tracing::warn;
 
-use crate::kafka::checkpoints::Checkpoints;
-use crate::model::{StreamName, cursor::Mode, union};
 use crate::{
     config::Pipeline,
     format::registry::Registry,
-    kafka::{Cluster, checkpoints, continuity, journal::ControlLog, provision, reader::Until},
+    kafka::{
+        Cluster, checkpoints, checkpoints::Checkpoints, continuity, journal::ControlLog, provision, reader::Until,
+    },
     model::{
-        Kind, Pattern, Result, TableName,
+        Kind, Pattern, Result, StreamName, TableName,
         binding::{Binding, SOURCE},
         checkpoint::Checkpoint,
         command::{Commands, Request},
+        cursor::Mode,
+        union,
     },
     ops::{binding, stored, table_argument},
     sink,

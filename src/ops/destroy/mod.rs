@@ -10,10 +10,9 @@ mod tenant;
 mod text;
 
 use self::inventory::Inventory;
-use crate::model::Databases;
 use crate::{
     config::Pipeline,
-    model::{Pattern, Result},
+    model::{Databases, Pattern, Result},
 };
 
 /// Returns the text to print. Without `is_confirmed`, nothing is removed.

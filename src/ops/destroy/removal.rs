@@ -6,11 +6,10 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{inventory::Inventory, running::require_stopped};
-use crate::model::checkpoint::Checkpoint;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, Record, provision},
-    model::{Result, TableName},
+    model::{Result, TableName, checkpoint::Checkpoint},
     ops::{acls, status},
 };
 

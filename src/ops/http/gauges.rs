@@ -3,11 +3,9 @@
 
 use metrics_exporter_prometheus::PrometheusBuilder;
 
-use crate::metrics::DATABASES;
-use crate::ops::status::databases::WORST_FIRST;
 use crate::{
-    metrics::*,
-    ops::status::{Service, overview::Side},
+    metrics::{DATABASES, *},
+    ops::status::{Service, databases::WORST_FIRST, overview::Side},
 };
 
 /// Registers every table's counters at zero. Prometheus counts the first increase only if it has scraped the zero

@@ -5,18 +5,14 @@ mod entries;
 mod sink;
 mod toml_keys;
 
-use std::collections::BTreeSet;
-use std::{fs::OpenOptions, io::Write, path::Path};
+use std::{collections::BTreeSet, fs::OpenOptions, io::Write, path::Path};
 
 pub use self::connection::Connection;
 use self::toml_keys::{line, lines};
-use crate::config::Source;
-use crate::model::tenant::ALL_DATABASES;
-use crate::sqlserver::instance::Instance;
 use crate::{
-    config::Pipeline,
-    model::{Error, Result},
-    sqlserver::{Server, catalog},
+    config::{Pipeline, Source},
+    model::{Error, Result, tenant::ALL_DATABASES},
+    sqlserver::{Server, catalog, instance::Instance},
 };
 
 pub struct Request {

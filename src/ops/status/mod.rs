@@ -22,14 +22,13 @@ use self::{
     backlog::Backlog,
     report::{Report, Reports},
 };
-use crate::model::StreamName;
 use crate::{
     kafka::{
         Cluster,
         journal::{self, Journal},
         reader::{Reader, Until, tombstone},
     },
-    model::{Error, Result},
+    model::{Error, Result, StreamName},
     service::{State, blocking},
 };
 

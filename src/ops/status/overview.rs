@@ -3,9 +3,9 @@
 
 use serde::Serialize;
 
-use super::databases::{self, DatabaseLine};
 use super::{
     backlog::{Backlog, Waiting},
+    databases::{self, DatabaseLine},
     log_use,
     report::{Process, published},
 };

@@ -10,7 +10,6 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::service::status::Tenants;
 use crate::{
     config::{self, Pipeline},
     kafka::Record,
@@ -18,7 +17,7 @@ use crate::{
     service::{
         StatusStore, now_ms,
         process::host_name,
-        status::{DatabaseStatus, Status, TableStatus},
+        status::{DatabaseStatus, Status, TableStatus, Tenants},
     },
 };
 

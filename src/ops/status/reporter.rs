@@ -7,12 +7,14 @@ use std::{
 };
 
 use super::report::{Content, Heartbeat, Report};
-use crate::service::status::Tenants;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, provision},
     model::{Result, Shard, TableName},
-    service::{StatusStore, status::TableStatus},
+    service::{
+        StatusStore,
+        status::{TableStatus, Tenants},
+    },
 };
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);

@@ -5,8 +5,8 @@ use std::fmt::Write;
 use indicatif::HumanCount;
 use unicode_width::UnicodeWidthStr;
 
-use super::databases::{self, DatabaseLine};
 use super::{
+    databases::{self, DatabaseLine},
     log_use,
     overview::{Service, Side, TableLine, span},
 };

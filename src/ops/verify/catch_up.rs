@@ -9,13 +9,12 @@ use rdkafka::Offset;
 use tracing::info;
 
 use super::compared_table::ComparedTable;
-use crate::model::{Databases, command::Command};
 use crate::{
     kafka::{journal, provision},
     model::{
-        Error, Result,
+        Databases, Error, Result,
         checkpoint::Checkpoint,
-        command::Request,
+        command::{Command, Request},
         cursor::{Cursor, Mode},
     },
     ops::status,

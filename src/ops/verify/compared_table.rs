@@ -8,17 +8,19 @@ use super::{
     canonical::{CanonicalRow, Form, cells},
     context::Context,
 };
-use crate::model::{Shape, SqlType, StreamName, checkpoint::Checkpoint, union};
 use crate::{
     config::{TableOptions, Write},
-    model::{Column, Error, LogicalType, Parameter, Result, SCALE_KEPT_AS_TEXT, TableName, Value},
+    model::{
+        Column, Error, LogicalType, Parameter, Result, SCALE_KEPT_AS_TEXT, Shape, SqlType, StreamName, TableName,
+        Value, checkpoint::Checkpoint, union,
+    },
     source::{preflight, selection},
     sqlserver::{
         catalog::{self, LiveTable, query},
         keyset::Keyset,
     },
-    targets::key_sample::KeySample,
     targets::{
+        key_sample::KeySample,
         reading::{LiveRows, Reading, Which},
         state::{TableState, TargetColumn},
     },

@@ -5,14 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::Databases;
 use crate::{
     config,
     kafka::{
         Cluster,
         journal::{ControlLog, Journal, Published},
     },
-    model::{Error, Result, TableName, checkpoint::Checkpoint, control::ControlEvent},
+    model::{Databases, Error, Result, TableName, checkpoint::Checkpoint, control::ControlEvent},
     service::StatusStore,
     source::limits::RateLimiter,
     sqlserver::Server,

@@ -16,10 +16,9 @@ use super::{
     report::{Outcome, TableReport},
     source_reader::SourceReader,
 };
-use crate::model::checkpoint::Checkpoint;
 use crate::{
     config::{TableOptions, Write},
-    model::{Result, command::Request, cursor::Mode},
+    model::{Result, checkpoint::Checkpoint, command::Request, cursor::Mode},
     service::status::SnapshotProgress,
     sqlserver::capture,
     targets::{

@@ -17,12 +17,11 @@ use std::{
 use tracing::{info, warn};
 
 use self::{survey::Survey, ticket::Ticket};
-use super::databases::require_many;
 use super::{
+    databases::require_many,
     status::{self, overview::span, report::Reports},
     table_argument,
 };
-use crate::model::Databases;
 use crate::{
     config::Pipeline,
     kafka::{
@@ -30,7 +29,7 @@ use crate::{
         journal::{self, Journal},
     },
     model::{
-        Error, Kind, Pattern, Result, TableName,
+        Databases, Error, Kind, Pattern, Result, TableName,
         binding::sink_service,
         command::{Commands, Request},
     },

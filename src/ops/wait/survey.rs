@@ -4,11 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::databases::DatabaseSurvey;
-use crate::model::Databases;
 use crate::{
     kafka::journal::Published,
     model::{
-        Error, Result, TableName,
+        Databases, Error, Result, TableName,
         binding::SOURCE,
         checkpoint::{Checkpoint, Presence},
         command::{Commands, Request},

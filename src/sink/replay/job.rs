@@ -1,11 +1,10 @@
 //! What a replay is to do, worked out from the user's arguments.
 
 use super::topic::{Origin, Topic};
-use crate::model::Databases;
 use crate::{
     config::TableOptions,
     kafka::journal::{ControlLog, Journal},
-    model::{Error, Result, TableName},
+    model::{Databases, Error, Result, TableName},
     sink::{
         assignment::{Assignments, Placement},
         context::Sink,

@@ -5,14 +5,13 @@ use tracing::warn;
 use super::{job::Job, topic::Topic};
 use crate::{
     config::Pipeline,
-    model::Result,
+    model::{Error, Result},
     sink::write_mode,
     targets::{
         self,
-        state::{States, TableState},
+        state::{States, TableState, TenantsState},
     },
 };
-use crate::{model::Error, targets::state::TenantsState};
 
 /// `siblings` are the states of this table's targets in this sink. The new target does not wait at a schema change
 /// that one of them has gone past, since that change has been decided on already.

@@ -6,12 +6,12 @@
 
 use tracing::warn;
 
-use super::tenants::TenantHistories;
 use super::{
     job::Job,
     lineage,
     range::Range,
     staging::RangeReader,
+    tenants::TenantHistories,
     topic::{Origin, Topic},
 };
 use crate::{

@@ -12,11 +12,10 @@ use super::{
     repair::{self, Repaired},
     topic::{Origin, Topic},
 };
-use crate::model::Databases;
 use crate::{
     config::Pipeline,
     kafka::{Cluster, reader::Until},
-    model::{Error, Result, TableName},
+    model::{Databases, Error, Result, TableName},
     service::{Backoff, Run, status::TableStatus},
     sink::{
         assignment::{Assignment, Placement},

@@ -8,12 +8,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use rdkafka::{Message, message::BorrowedMessage};
 use tokio::sync::mpsc;
 
-use super::tenants::TenantHistories;
 use super::{
     interrupted,
     lineage::{self, Epoch},
     progress,
     range::Range,
+    tenants::TenantHistories,
 };
 use crate::{
     config::Write,

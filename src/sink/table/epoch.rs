@@ -7,8 +7,7 @@
 //! then stored with the next batch. A table in a group spills where another would commit, since it may commit only
 //! together with its group.
 
-use super::tenant_reloads;
-use super::{Ended, alter, loader::Loader, routing::Flush};
+use super::{Ended, alter, loader::Loader, routing::Flush, tenant_reloads};
 use crate::{
     config::Write,
     kafka::journal::Journal,

@@ -33,7 +33,6 @@ use super::{
     routing::{self, Flush, Routing},
     target::TargetTable,
 };
-use crate::targets::{CompleteThrough, ProgressRow};
 use crate::{
     config::TableOptions,
     metrics,
@@ -47,6 +46,7 @@ use crate::{
         memory::Reservation,
     },
     targets::{
+        CompleteThrough, ProgressRow,
         batch::StagedColumn,
         commit::{Affinity, Changes, Effect, Failure, Load, Loaded, Route},
         state::{Stored, TableState, offsets_text},

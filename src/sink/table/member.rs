@@ -5,21 +5,21 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Notify;
 use tracing::info;
 
-use super::{Ended, continuity::Continuity, epoch, loader::Loader, restore, routing::Flush};
-use super::{tenant_reloads, tenants::Tenants};
+use super::{
+    Ended, continuity::Continuity, epoch, loader::Loader, restore, routing::Flush, tenant_reloads, tenants::Tenants,
+};
 use crate::{
     kafka::journal::Journal,
-    model::{Lsn, Result, command::Commands, control::ControlEvent, progress::Cut},
+    model::{Lsn, Result, command::Commands, control::ControlEvent, progress::Cut, union},
     sink::{
         control_events,
         cut::{self, Limit, SourcePosition},
-        groups, write_mode,
+        groups,
+        progress::Answers,
+        set_aside::Limits,
+        write_mode,
     },
     targets::CompleteThrough,
-};
-use crate::{
-    model::union,
-    sink::{progress::Answers, set_aside::Limits},
 };
 
 /// The source commits a control event no later than the events that follow it. If records of a later epoch have

@@ -2,22 +2,20 @@
 
 use std::sync::Arc;
 
-use super::tenant_reloads;
-use super::{loader::Loader, routing::Flush};
+use super::{loader::Loader, routing::Flush, tenant_reloads};
 use crate::{
     config::Write,
     model::{
         Result,
         continuity::{ControlId, SinkContinuity},
-        control::ControlEvent,
+        control::{ControlEvent, ControlKind},
     },
     sink::write_mode,
     targets::{
         commit::Effect,
-        state::{EARLIER_STREAM, TableState},
+        state::{EARLIER_STREAM, TableState, TenantsState},
     },
 };
-use crate::{model::control::ControlKind, targets::state::TenantsState};
 
 /// Stores a position just before `reload`, the control event that starts the snapshot.
 pub async fn skip_to(loader: &mut Loader, reload: &ControlEvent) -> Result<()> {

@@ -20,8 +20,8 @@ use super::{
     member::Member,
     retry::Retry,
     routing::{self, Flush},
+    tenant_reloads, tenants,
 };
-use super::{tenant_reloads, tenants};
 use crate::{
     kafka::journal::{ControlLog, Journal},
     model::{

@@ -9,9 +9,9 @@ use std::{
 use tracing::debug;
 
 use super::subscription::Subscription;
-use crate::source::pace::{Pace, Pause};
 use crate::{
     model::{Result, checkpoint::Partitions},
+    source::pace::{Pace, Pause},
     sqlserver::{Server, storage::partitions},
 };
 

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::model::sharding::Shard;
 use crate::{
-    model::{TableName, cursor::Anchor},
+    model::{TableName, cursor::Anchor, sharding::Shard},
     source::poller::Subscription,
 };
 

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
+
 use crate::{
     kafka::checkpoints,
     model::{Shape, checkpoint::Checkpoint, cursor::Cursor, tenant::Tenancy},
@@ -17,14 +19,16 @@ pub struct Members {
     pub generation: i64,
     /// The hashed names of withheld columns that some tenant has, or has had.
     pub withheld_names: BTreeSet<String>,
+    /// The first checkpoint, against which all are compressed. They differ in little but their positions.
+    dictionary: Vec<u8>,
 }
 
 #[derive(Clone)]
 pub struct Member {
     pub tenancy: Tenancy,
     pub digest: i64,
-    /// Its last checkpoint.
-    json: Arc<[u8]>,
+    /// Its last checkpoint, as compressed JSON.
+    packed: Arc<[u8]>,
     /// What its shape adds to the union. Tenants on the same schema version share one.
     pub contribution: Arc<Shape>,
     /// It has published a part of a transaction.
@@ -39,7 +43,10 @@ impl Members {
     }
 
     /// Records a tenant's latest checkpoint, which `json` is.
-    pub fn insert(&mut self, checkpoint: &Checkpoint, json: Arc<[u8]>, contribution: Shape) {
+    pub fn insert(&mut self, checkpoint: &Checkpoint, json: &[u8], contribution: Shape) {
+        if self.dictionary.is_empty() {
+            self.dictionary = json.to_vec();
+        }
         let (tenancy, earlier) = (checkpoint.tenancy.unwrap_or_default(), self.by_database.get(&checkpoint.database));
         let mut known = earlier.into_iter().chain(self.by_database.values()).map(|member| &member.contribution);
         let contribution = known.find(|known| ***known == contribution).cloned().unwrap_or_else(|| contribution.into());
@@ -50,7 +57,7 @@ impl Members {
                 .is_some_and(|it| it.has_moved_on && (it.digest, &it.contribution) == (digest, &contribution)),
             tenancy,
             digest,
-            json,
+            packed: compress_prepend_size_with_dict(json, &self.dictionary).into(),
             contribution,
         };
         self.withheld_names.extend(checkpoint.withheld.matched.iter().cloned());
@@ -63,7 +70,7 @@ impl Members {
 
     pub fn replace_json(&mut self, checkpoint: &Checkpoint) {
         if let Some(member) = self.by_database.get_mut(&checkpoint.database) {
-            member.json = to_json(checkpoint);
+            member.packed = compress_prepend_size_with_dict(&to_json(checkpoint), &self.dictionary).into();
         }
     }
 
@@ -72,7 +79,11 @@ impl Members {
     }
 
     pub fn checkpoint(&self, database: &str) -> Option<Checkpoint> {
-        Some(checkpoints::parse(&self.get(database)?.json).expect("it has been written or read before"))
+        let json = decompress_size_prepended_with_dict(&self.get(database)?.packed, &self.dictionary);
+        Some(
+            checkpoints::parse(&json.expect("it has been compressed here"))
+                .expect("it has been written or read before"),
+        )
     }
 
     pub fn databases(&self) -> Vec<String> {

@@ -23,14 +23,13 @@ pub use self::stream::{Outlet, Receipt};
 use tracing::warn;
 
 use self::stream::SharedStream;
-use crate::kafka::provision;
-use crate::model::cursor::Mode;
 use crate::{
     kafka::{
         checkpoints::Checkpoints,
+        provision,
         publisher::{Batch, Publisher},
     },
-    model::{Result, TableName, checkpoint::Checkpoint},
+    model::{Result, TableName, checkpoint::Checkpoint, cursor::Mode},
 };
 
 /// The shared tables of one process.
@@ -59,7 +58,7 @@ impl SharedTables {
             // A damaged checkpoint is left out, which the check below notices.
             let Ok(checkpoint) = crate::kafka::checkpoints::parse(&json) else { continue };
             if let Some(stream) = streams.get_mut(&checkpoint.table) {
-                stream.restore(&checkpoint, json);
+                stream.restore(&checkpoint, &json);
             }
         }
         streams.values_mut().for_each(SharedStream::check_tenants);

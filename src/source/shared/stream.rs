@@ -108,7 +108,7 @@ impl SharedStream {
     }
 
     /// Adds a tenant from its stored checkpoint.
-    pub fn restore(&mut self, checkpoint: &Checkpoint, json: Arc<[u8]>) {
+    pub fn restore(&mut self, checkpoint: &Checkpoint, json: &[u8]) {
         self.members().insert(checkpoint, json, self.contribution(&checkpoint.shape));
     }
 
@@ -164,7 +164,7 @@ impl SharedStream {
         let json = to_json(&own);
         let record = TenantRecord { key: own.name().key(), json: json.clone(), is_in_snapshot: own.snapshot.is_some() };
         self.queue(outlet, state, Batch { events, control, checkpoint: Box::new(next), tenant: Some(record) }).await?;
-        self.members().insert(&own, json, contribution);
+        self.members().insert(&own, &json, contribution);
         Ok(Receipt { stream: own.stream, hold: own.hold })
     }
 

@@ -11,11 +11,10 @@ use std::{
 
 use tokio::{task::JoinSet, time::timeout};
 
-use crate::source::pace::Pause;
 use crate::{
     model::{Error, Lsn, Result},
     service::joined,
-    source::{context::Context, poller::PROBE_PAUSE_PER_TABLE, selection::Listing},
+    source::{context::Context, pace::Pause, poller::PROBE_PAUSE_PER_TABLE, selection::Listing},
     sqlserver::catalog::{self, Fingerprint},
 };
 

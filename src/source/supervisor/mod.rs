@@ -20,13 +20,14 @@ use self::{
 use super::{
     capture_job,
     context::Context,
+    health,
+    pace::Pause,
     poller::{PROBE_PAUSE_PER_TABLE, PollRequest, Subscription, TrackingPoller},
     preflight::mode,
     selection::{self, Listing},
     table::TaskState,
     task::{Ended, Task},
 };
-use super::{health, pace::Pause};
 use crate::{
     config::TableOptions,
     model::{Error, Kind, Lsn, Result, TableName, checkpoint::Checkpoint, cursor::Anchor, sharding::Ownership},

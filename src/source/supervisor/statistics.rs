@@ -6,8 +6,11 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::Notify;
 use tracing::debug;
 
-use crate::source::pace::Pause;
-use crate::{model::Result, source::context::Context, sqlserver::storage};
+use crate::{
+    model::Result,
+    source::{context::Context, pace::Pause},
+    sqlserver::storage,
+};
 
 const REFRESH_EVERY: Duration = Duration::from_secs(60);
 /// Keeps these queries from delaying the first events.

@@ -32,12 +32,13 @@ use crate::{
         control::Reason,
         cursor::Cursor,
         finding::refuse,
+        format_for,
         rules::{self, Outcome},
     },
     service::{State, now_ms},
+    source,
     sqlserver::catalog::{self, LiveTable, query},
 };
-use crate::{model::format_for, source};
 
 /// A stopped table retries at intervals up to this long, since nothing notifies it of a new grant or a corrected row.
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(60);
@@ -93,7 +94,7 @@ impl Task {
             self.state.is_blocked = failure.is_blocked();
             if !matches!(failure.kind, Kind::Table | Kind::Drift) {
                 self.state.subscription.state().standing.hinder();
-                self.state.backoff.after(failure).await?;
+                Box::pin(self.state.backoff.after(failure)).await?;
                 continue;
             }
             self.state.subscription.state().standing.leave();
@@ -107,7 +108,7 @@ impl Task {
                 error!("{failure}");
                 pause = FIRST_RETRY_PAUSE;
             }
-            self.await_change(pause).await;
+            Box::pin(self.await_change(pause)).await;
             pause = LONGEST_RETRY_PAUSE.min(pause * 2);
         }
     }
@@ -115,6 +116,18 @@ impl Task {
     /// Describes the table, checks it, and replicates it. Returns `Ok` only under `--once`, when the table has caught
     /// up or is gone.
     async fn attempt(&mut self) -> Result<(), Interrupt> {
+        let Some(live) = Box::pin(self.prepare()).await? else { return Ok(()) };
+        let checkpoint = self.checkpoint.as_mut().expect("it has just been prepared");
+        let mut replication = Replication::new(Table::new(&mut self.state, *live, checkpoint));
+        let outcome = replication.run().await;
+        drop(replication);
+        // A stream exists only from its first control event on, so a checkpoint from before that is discarded.
+        self.checkpoint.take_if(|checkpoint| checkpoint.epoch == 0);
+        outcome
+    }
+
+    /// Describes and checks the table, and gives it a checkpoint. Returns `None` if `--once` finds that it is gone.
+    async fn prepare(&mut self) -> Result<Option<Box<LiveTable>>, Interrupt> {
         self.state.subscription.state().stale = false;
         self.check_hold()?;
         let began = Instant::now();
@@ -123,7 +136,7 @@ impl Task {
             self.state.subscription.state().standing =
                 self.checkpoint.as_ref().map_or(Standing::Apart, |checkpoint| Standing::of(checkpoint, false));
             if self.state.goal.is_some() {
-                return Ok(());
+                return Ok(None);
             }
             self.await_change(LONGEST_RETRY_PAUSE).await;
             return Err(Interrupt::Stale);
@@ -145,7 +158,7 @@ impl Task {
             return Err(Interrupt::Stale);
         }
 
-        let mut checkpoint = match self.checkpoint.clone() {
+        let checkpoint = match self.checkpoint.clone() {
             Some(checkpoint) if self.state.topic_checked => checkpoint,
             Some(checkpoint) => {
                 self.checkpoint.insert(Box::pin(topic::check(&mut self.state, checkpoint)).await?).clone()
@@ -159,10 +172,8 @@ impl Task {
         if let Some(cause) = checkpoint.gap.clone().filter(|_| self.state.restart.is_none()) {
             return Err(Interrupt::Gap(cause));
         }
-        let outcome = Replication::new(Table::new(&mut self.state, live, &mut checkpoint)).run().await;
-        // A stream exists only from its first control event on, so a checkpoint from before that is discarded.
-        self.checkpoint = Some(checkpoint).filter(|checkpoint| checkpoint.epoch > 0);
-        outcome
+        self.checkpoint = Some(checkpoint);
+        Ok(Some(Box::new(live)))
     }
 
     /// Prepares the next attempt after an interrupt, or returns the error that stops or delays the table.

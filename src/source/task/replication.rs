@@ -39,12 +39,12 @@ impl<'a> Replication<'a> {
     }
 
     /// Returns `Ok` only under `--once`, when the table has caught up.
-    pub async fn run(mut self) -> Result<(), Interrupt> {
+    pub async fn run(&mut self) -> Result<(), Interrupt> {
         let outcome = self.replicate().await;
         match outcome {
             // DDL or a restore during a read can fail it with almost any error. Validation finds the real cause.
             Err(Interrupt::Failed(_) | Interrupt::BadRow(_)) if self.table.task.restart.is_none() => {
-                match self.mode.validate(&mut self.table).await {
+                match Box::pin(self.mode.validate(&mut self.table)).await {
                     Err(cause @ (Interrupt::Stale | Interrupt::Gap(_))) => Err(cause),
                     _ => outcome,
                 }
@@ -53,18 +53,19 @@ impl<'a> Replication<'a> {
         }
     }
 
+    /// Each step is boxed, so that a table takes no memory for any of them while it sleeps.
     async fn replicate(&mut self) -> Result<(), Interrupt> {
-        self.open().await?;
+        Box::pin(self.open()).await?;
         let mut had_caught_up = false;
         loop {
-            let pause = self.poll().await?;
+            let pause = Box::pin(self.poll()).await?;
             let caught_up = self.has_caught_up();
             let Self { table, mode, .. } = self;
             let (context, is_cdc) = (table.context.clone(), table.checkpoint.mode.is_cdc());
             let reached = table.checkpoint.cut().lsn.filter(|_| caught_up);
             context.ending.note(&table.task.subscription, reached);
             if table.checkpoint.snapshot.is_some() && table.shape_is_current() {
-                snapshot::run_round(table, mode).await?;
+                Box::pin(snapshot::run_round(table, mode)).await?;
                 continue;
             }
             // The other modes apply `interval` themselves. CDC is woken by every change, so its interval is kept here,
@@ -78,13 +79,13 @@ impl<'a> Replication<'a> {
                 false => context.idle_checkpoint(),
             };
             if table.dirty_since().is_some_and(|since| is_urgent || since.elapsed() >= idle) {
-                table.publish(Events::default()).await?;
+                Box::pin(table.publish(Events::default())).await?;
             }
             if ends {
-                return mode.finish(table).await;
+                return Box::pin(mode.finish(table)).await;
             }
             if let Some(interval) = table.task.options.interval.filter(|_| keeps_interval) {
-                repair::sleep_unless_requested(table, interval).await?;
+                Box::pin(repair::sleep_unless_requested(table, interval)).await?;
             }
             table.sleep(pause.min(idle)).await;
         }

@@ -1,7 +1,6 @@
 //! Keeps asking each server which databases it has.
 
-use std::collections::BTreeSet;
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::timeout};
 use tracing::warn;

@@ -66,7 +66,7 @@ impl CaptureInstance {
 pub async fn instances(server: &Server, table: &TableName) -> Result<Vec<CaptureInstance>> {
     let sql = "EXEC sys.sp_cdc_help_change_data_capture @source_schema = @P1, @source_name = @P2";
     let rows = server.rows(Statement::new(sql, [table.schema.as_str().into(), table.name.as_str().into()])).await?;
-    let mut instances = Vec::new();
+    let mut instances = Vec::with_capacity(rows.len());
     for row in rows {
         let id = Instance { name: row.get(2)?, object_id: row.get(3)? };
         let sql = "DECLARE @switch bit; IF HAS_PERMS_BY_NAME(N'cdc.change_tables', N'OBJECT', N'SELECT') = 1 \

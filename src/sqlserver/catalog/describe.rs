@@ -91,6 +91,8 @@ pub async fn describe(server: &Server, entry: Entry) -> Result<LiveTable> {
 
     let (described_at, estimated_rows) = (size[0].get(0)?, size[0].get::<Option<i64>>(1)?.unwrap_or(0).unsigned_abs());
     let instances = if entry.has_cdc { capture::instances(server, &entry.name).await? } else { Vec::new() };
+    // A task keeps its table's description, and with many databases there can be a hundred thousand.
+    columns.shrink_to_fit();
     Ok(LiveTable {
         entry,
         query: None,

@@ -3,17 +3,18 @@
 //! A connection goes back to the pool only if its last result was read to the end. After a statement is abandoned, by a
 //! timeout or a dropped future, unread bytes may remain on the socket, so that connection is closed instead.
 
-use std::sync::Arc;
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tiberius::{Query, error::Error as DriverError};
 use tokio::time::timeout;
 
-use super::statement::in_database;
 use super::{
     fork::ForkGuard,
     rows::{Explain, RowMemory, Rows},
-    statement::{LONGEST_HOLD, LockWait, Statement},
+    statement::{LONGEST_HOLD, LockWait, Statement, in_database},
 };
 use crate::{
     config,

@@ -18,10 +18,10 @@ use super::{
     rows::RowMemory,
     statement::{LockWait, Statement},
 };
-use crate::service::Turns;
 use crate::{
     config,
     model::{Lsn, Result},
+    service::Turns,
     sqlserver::{Row, errors},
 };
 

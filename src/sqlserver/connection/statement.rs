@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::Parameter;
-use crate::sqlserver::quote;
+use crate::{model::Parameter, sqlserver::quote};
 
 /// How long a statement may stay open, and so keep its locks, while its reader waits for Kafka or for memory.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(5);

@@ -1,6 +1,5 @@
 //! Turns one table's changes, whose batches have been sent, into the steps of a transaction.
 
-use crate::targets::statements::tenants;
 use crate::{
     config::{Deletes, TableOptions, Write},
     model::{Error, Result},
@@ -9,7 +8,7 @@ use crate::{
         commit::{BatchContext, Effect, Load, Route},
         session::{SentEvents, Session, Step},
         state::TableState,
-        statements::{Contents, StagingTable, apply, effects, foreign_keys, insert, sentinels},
+        statements::{Contents, StagingTable, apply, effects, foreign_keys, insert, sentinels, tenants},
     },
 };
 

@@ -6,17 +6,16 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::tenants::TenantsState;
 use super::{
     column::{ActualColumn, ActualColumns, TargetColumn},
     sentinels::Sentinels,
+    tenants::TenantsState,
     unique_index::UniqueIndex,
 };
-use crate::model::{Error, StreamName};
 use crate::{
     config::Write,
     model::{
-        Column, Engine, Result, Shape, SqlType, TableName, TargetType,
+        Column, Engine, Error, Result, Shape, SqlType, StreamName, TableName, TargetType,
         continuity::SinkContinuity,
         control::{ControlEvent, ControlKind},
         cursor::Mode,

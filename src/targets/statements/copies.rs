@@ -4,8 +4,7 @@
 //! began are counted as present. A reload therefore reuses the old rows one by one, and its sweep retires those that
 //! are left over.
 
-use super::tenants;
-use super::{fragments::list, merge::merge_from, sql::Sql, staging::StagingTable};
+use super::{fragments::list, merge::merge_from, sql::Sql, staging::StagingTable, tenants};
 use crate::{
     config::Deletes,
     targets::{

@@ -1,11 +1,11 @@
 //! The statements for each [`Effect`]: the changes to a table's rows that do not come from a batch.
 
-use super::tenants;
 use super::{
     apply::apply,
     fragments::{later, list},
     sql::Sql,
     staging::{Contents, StagingTable},
+    tenants,
 };
 use crate::{
     config::{Deletes, Write},

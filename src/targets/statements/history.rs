@@ -9,11 +9,11 @@
 //! was committed before the row was read. Such a snapshot row is withdrawn, and the version before it ends with the
 //! change instead.
 
-use super::tenants::{self, DATABASE_CELL};
 use super::{
     fragments::{any, insert, later, list, set},
     sql::Sql,
     staging::{Contents, StagingTable},
+    tenants::{self, DATABASE_CELL},
 };
 use crate::targets::{
     batch::{BEFORE_IMAGE, StagedColumn},

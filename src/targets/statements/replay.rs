@@ -2,12 +2,12 @@
 
 use super::{
     apply::apply,
-    effects::{apply_sweep, retire},
+    effects::{apply_sweep, retire, sweep_database},
     fragments::{first_per_window, insert, set},
     sql::Sql,
     staging::StagingTable,
+    tenants,
 };
-use super::{effects::sweep_database, tenants};
 use crate::{
     config::{Deletes, Write},
     targets::{

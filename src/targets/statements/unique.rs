@@ -5,11 +5,11 @@
 //! exists at the source, the reload brings it back, so no live row is lost. Between two live rows nothing gives way,
 //! and the index refuses the load.
 
-use super::tenants::{self, DATABASE_CELL};
 use super::{
     fragments::{any, list},
     sql::Sql,
     staging::{Contents, StagingTable},
+    tenants::{self, DATABASE_CELL},
 };
 use crate::targets::{
     names::{self, DELETED, SEQ},

@@ -1,7 +1,14 @@
 //! Rows of many databases in one topic and one target, in every mode and write mode.
 
 use super::tenants::{Tenants, track};
-use crate::harness::{Fixture, PrivateStack, Query, Source, Stack, assert_holds};
+use crate::{
+    faults::{
+        network::Network,
+        trap::{Action, Trap},
+        wire,
+    },
+    harness::{Fixture, PrivateStack, Query, Source, assert_holds},
+};
 
 fn equal_keys_stay_apart(f: Fixture) {
     let t = Tenants::with_items(f, 3);
@@ -92,16 +99,15 @@ fn each_write_mode_keeps_the_databases_apart_through_a_reload() {
 
 #[test]
 fn a_flush_is_one_merge_however_many_databases_have_changed() {
-    let servers = PrivateStack::up("one-merge", &["snowflake"]);
-    let Stack { snowflake_url, snowflake_private_key_file, .. } = servers.addresses();
-    let t = Tenants::with_items(Fixture::on(Stack { snowflake_url, snowflake_private_key_file, ..Stack::shared() }), 5);
+    let t = Tenants::with_items(Fixture::new(), 5);
+    let network = Network::new(&t.f);
     t.f.run("run --once");
-    let merges = || servers.statements().matches(r#"MERGE INTO \"DBO\".\"ITEM\""#).count();
-    let before = merges();
+    let sent = network.target.set(Trap::request(wire::statement("MERGE"), Action::Watch).always());
     t.execute_everywhere("UPDATE dbo.item SET v = 'x'");
     t.f.run("run --once");
     t.assert_same("dbo.item");
-    assert_eq!(merges() - before, 1);
+    let merges: Vec<String> = sent.take().iter().map(|request| wire::sql_text(request)).collect();
+    assert_eq!(merges.iter().filter(|merge| merge.contains(r#""DBO"."ITEM" "#)).count(), 1, "{merges:#?}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::harness::{Fixture, Query};
 
 fn only_that_database_reloads(f: Fixture) {
     let t = Tenants::with_items(f, 3);
-    t.f.file.set("tables = [{name = 'dbo.item'}]");
+    t.f.file.set("tables = [{name = 'dbo.item', on_gap = 'stop'}]");
     t.f.run("run --once");
     t.source(1).execute("DELETE dbo.item WHERE id = 1");
     t.source(1).lose_changes("dbo.item");
@@ -51,7 +51,6 @@ fn a_truncate_or_a_dropped_table_touches_one_database() {
         source.insert("dbo.item", 1..3);
     });
     t.f.file.set("sink.ddl = ['DDL INCLUDE ALL EVENTACTIONS (APPLY)']");
-    t.f.file.table("*", "on_gap = 'reload'");
     t.f.run("run --once");
     t.source(1).execute("TRUNCATE TABLE dbo.item; INSERT dbo.item VALUES (7)");
     t.f.run("run --once");

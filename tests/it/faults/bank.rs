@@ -19,7 +19,7 @@ const GROUPED: Bank = Bank(&["dbo.checking", "dbo.savings", "dbo.loans"]);
 const SINGLE: [Bank; 2] = [Bank(&["dbo.cards"]), Bank(&["dbo.wallets"])];
 const BANKS: [Bank; 3] = [GROUPED, SINGLE[0], SINGLE[1]];
 
-const SETTINGS: &str = "
+pub const SETTINGS: &str = "
     kafka.partitions = 3
     [source]
     max_rows_per_query = 10
@@ -27,7 +27,7 @@ const SETTINGS: &str = "
     query_timeout = '2s'
     capture_timeout = '1s'";
 /// The faults of a run that is not a soak.
-const FEW_FAULTS: [Fault; 8] = [
+pub const FEW_FAULTS: [Fault; 8] = [
     Fault::Kill(Side::Source),
     Fault::Kill(Side::Sink),
     Fault::Crash("source.before_commit"),
@@ -65,8 +65,9 @@ fn without_a_group_the_auditor_sees_another_total() {
 }
 
 /// The others act on the storm's own tables, or count on one process's requests to the registry.
-fn suits_a_bank(fault: Fault) -> bool {
-    use {Fault::*, Service::Registry};
+pub fn suits_a_bank(fault: Fault) -> bool {
+    use Fault::*;
+    use Service::Registry;
     !matches!(
         fault,
         Schema(_)

@@ -25,3 +25,4 @@ mod sharing;
 mod stalls;
 mod start_up;
 mod storm;
+mod tenants;
