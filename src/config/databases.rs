@@ -65,7 +65,8 @@ impl Pipeline {
             () if !self.has_many_databases() => None,
             () if templates.any(|template| template.names_database()) => Some(TargetTemplate::SHARED.to_owned()),
             () if self.tables.entries().any(|(_, options)| is_position(options)) => Some(
-                "`start` names an LSN or a version, and each of the `databases` has its own. Use \"now\" or \"snapshot\""
+                "`start` names an LSN or a version, and each of the `databases` has its own. Use \
+                 \"now\" or \"snapshot\""
                     .to_owned(),
             ),
             () => None,

@@ -44,11 +44,12 @@ pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
     let checked = sides.and_then(|()| hook::check(root.get_ref()));
     let dropped_sink = sink_name.filter(|_| unusable.contains(&"sink"));
     unusable.into_iter().for_each(|section| _ = root.get_mut().remove(section));
+    let source_span = root.get_ref().get("source").map(Spanned::span);
     let mut pipeline = Pipeline { dropped_sink, ..deserialize(&document, root, &substitution)? };
     checked.map_err(|mistake| document.locate(mistake))?;
 
     if let Some(source) = &mut pipeline.source {
-        source.database_mistake().map_or(Ok(()), |problem| Err(document.mistake(None, problem)))?;
+        source.database_mistake().map_or(Ok(()), |problem| Err(document.mistake(source_span, problem)))?;
         substitution.prefer_token_file(&mut source.token, &mut source.token_file);
     }
     if let Some(server) = pipeline.sink.as_mut().and_then(|sink| sink.sqlserver.as_mut()) {

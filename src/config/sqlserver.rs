@@ -50,13 +50,15 @@ macro_rules! sections {
 
         impl From<&Source> for Connection {
             fn from(keys: &Source) -> Self {
-                Self { section: "[source]", read_only: keys.read_only, database: keys.database.clone(), $($key: Clone::clone(&keys.$key),)* }
+                let (read_only, database) = (keys.read_only, keys.database.clone());
+                Self { section: "[source]", read_only, database, $($key: Clone::clone(&keys.$key),)* }
             }
         }
 
         impl From<&SqlServer> for Connection {
             fn from(keys: &SqlServer) -> Self {
-                Self { section: "[sink.sqlserver]", read_only: false, database: keys.database.clone(), $($key: Clone::clone(&keys.$key),)* }
+                let database = keys.database.clone();
+                Self { section: "[sink.sqlserver]", read_only: false, database, $($key: Clone::clone(&keys.$key),)* }
             }
         }
     };

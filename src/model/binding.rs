@@ -99,8 +99,8 @@ impl fmt::Display for DatabaseIdentity {
 }
 
 impl Binding {
-    /// The binding of a source with `databases`, given the `recorded` one. It names no database, since each has a binding
-    /// of its own.
+    /// The binding of a source with `databases`, given the `recorded` one. It names no database, since each has a
+    /// binding of its own.
     pub fn of_many_databases(recorded: Option<Binding>) -> Binding {
         let identity = DatabaseIdentity { database: ALL_DATABASES.to_owned(), ..DatabaseIdentity::default() };
         let since_ms = recorded.map_or(0, |recorded| recorded.since_ms + i64::from(recorded.identity != identity));

@@ -12,8 +12,10 @@
 //!   the last event of each key, so an event that had joined it could not be taken out again.
 //!
 //! In a table that many databases share, each has a limit of its own, and the events beyond it are
-//! [set aside](super::set_aside). Those are the exception to the first two invariants, and are drained with the offsets.
+//! [set aside](super::set_aside). Those are the exception to the first two invariants, and are drained with the
+//! offsets.
 
+mod late;
 mod shared;
 
 use std::{

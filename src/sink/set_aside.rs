@@ -5,7 +5,8 @@
 //! that database's events. The ranges are stored with the offsets. A short range also keeps its events in memory. Any
 //! other is read from Kafka again when the cut reaches it.
 //!
-//! Within a partition, a database's events are still taken in order: once one has been set aside, so are all later ones.
+//! Within a partition, a database's events are still taken in order: once one has been set aside, so are all later
+//! ones.
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},

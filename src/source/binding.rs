@@ -261,8 +261,8 @@ pub fn require_same_kind(pipeline: &Pipeline, checkpoints: &Checkpoints) -> Resu
     }
     let [then, now] = if has_many { ["database", "databases"] } else { ["databases", "database"] };
     Err(Error::process(format!(
-        "the pipeline `{}` has run with `{then}`, and this file has `{now}`, which gives other topics and keys. Give the \
-         pipeline another `name` and other targets, or run `tailrace destroy` with the earlier file",
+        "the pipeline `{}` has run with `{then}`, and this file has `{now}`, which gives other topics and keys. \
+         Give the pipeline another `name` and other targets, or run `tailrace destroy` with the earlier file",
         pipeline.name
     )))
 }

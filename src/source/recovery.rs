@@ -131,7 +131,8 @@ impl Source {
         let control_schema =
             self.registry.register(&format!("{}-value", control.name), avro::control::SCHEMA).await?.id;
 
-        // This check comes before joining the group, so that a misconfigured process does not rebalance healthy sources.
+        // This check comes before joining the group, so that a misconfigured process does not rebalance healthy
+        // sources.
         let binding = self.check(&mut origin, &commands, &stored).await?;
         let Checkpoints { mut claims, .. } = { stored };
         let Some(Generation { assignor, ended }) = membership.join(&commands, &binding).await? else {

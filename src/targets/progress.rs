@@ -86,8 +86,8 @@ impl ProgressRow {
         [target.to_string(), target.schema, target.name, database, table.schema, table.name, pipeline, sink]
     }
 
-    /// The names, the time, and 1 to clear the stored time or 2 to delete the row. A missing time is an empty text, because a column
-    /// of nothing but NULLs would not get a type that converts to a time.
+    /// The names, the time, and 1 to clear the stored time or 2 to delete the row. A missing time is an empty text,
+    /// because a column of nothing but NULLs would not get a type that converts to a time.
     fn cells(&self, sql: &Sql) -> String {
         let (time, clears) = match self.complete_through {
             CompleteThrough::Unchanged => (String::new(), 0),
@@ -115,10 +115,12 @@ fn merge(sql: &Sql, rows: &[String], is_shared: bool) -> String {
         values(rows, &format!("{names}, THROUGH_TEXT, CLEARS"))
     );
     let rest = format!(
-        "t.TARGET = s.TARGET{collation}{of_database} WHEN MATCHED THEN UPDATE SET {}, COMPLETE_THROUGH = CASE WHEN s.CLEARS = 1 THEN NULL \
+        "t.TARGET = s.TARGET{collation}{of_database} WHEN MATCHED THEN UPDATE SET {}, \
+         COMPLETE_THROUGH = CASE WHEN s.CLEARS = 1 THEN NULL \
          WHEN s.COMPLETE_THROUGH IS NULL OR t.COMPLETE_THROUGH > s.COMPLETE_THROUGH THEN t.COMPLETE_THROUGH \
          ELSE s.COMPLETE_THROUGH END, UPDATED_AT = {now} \
-         WHEN NOT MATCHED{is_kept} THEN INSERT ({names}, COMPLETE_THROUGH, UPDATED_AT) VALUES ({}, s.COMPLETE_THROUGH, {now})",
+         WHEN NOT MATCHED{is_kept} THEN INSERT ({names}, COMPLETE_THROUGH, UPDATED_AT) \
+         VALUES ({}, s.COMPLETE_THROUGH, {now})",
         list(NAME_COLUMNS[1..].iter().map(|name| format!("{name} = s.{name}"))),
         list(NAME_COLUMNS.iter().map(|name| format!("s.{name}")))
     );

@@ -51,8 +51,8 @@ pub async fn remove(
         journal::send_service_command(&cluster, Request::Remove { tenants: tenants.to_vec() }).await?;
     }
     Ok(format!(
-        "The source and the sinks remove these now if they are running, or else when they start:{what}\n\n`tailrace wait` \
-         returns once the rows are deleted. Their events stay in Kafka until they expire. A database that still exists \
-         and is among `databases` is read again, from a new snapshot."
+        "The source and the sinks remove these now if they are running, or else when they start:{what}\n\n\
+         `tailrace wait` returns once the rows are deleted. Their events stay in Kafka until they expire. A database \
+         that still exists and is among `databases` is read again, from a new snapshot."
     ))
 }

@@ -6,10 +6,10 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::{
-    compare,
     context::Context,
     report::{Outcome, Report, TableReport},
     selection,
+    tables::compare,
 };
 use crate::{
     config::Pipeline,

@@ -44,6 +44,7 @@ mod report;
 mod selection;
 mod source_reader;
 mod table;
+mod tables;
 
 use std::{
     collections::BTreeMap,
@@ -51,16 +52,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::sync::Semaphore;
 
-use self::{context::Context, report::TableReport, selection::Selection};
+use self::{context::Context, tables::compare};
 pub use self::{context::Options, report::Report};
 use super::{databases::require_many, progress, table_argument};
 use crate::{
     config::Pipeline,
     format::registry::Registry,
     kafka::{Cluster, journal, reader::Until},
-    model::{Error, Pattern, Result, TableName, checkpoint::Checkpoint},
+    model::{Error, Pattern, Result},
     service::StatusStore,
     source::{binding, limits::RateLimiter},
     sqlserver::{Server, catalog},
@@ -119,33 +120,4 @@ async fn verify_one(pipeline: &Pipeline, pattern: Option<&Pattern>, context: &Ar
     }
     let permits = Arc::new(Semaphore::new(context.config.max_concurrent_tables as usize));
     Ok(Report::new(compare(context, tables, BTreeMap::new(), &permits).await))
-}
-
-/// Compares one database's tables. `own` are its checkpoints, if the tables are shared.
-async fn compare(
-    context: &Arc<Context>,
-    tables: Selection,
-    mut own: BTreeMap<TableName, Checkpoint>,
-    permits: &Arc<Semaphore>,
-) -> Vec<TableReport> {
-    let mut tasks = JoinSet::new();
-    for (name, loaded) in tables {
-        let (context, own, permit) = (context.clone(), own.remove(&name), permits.clone().acquire_owned().await);
-        tasks.spawn(async move {
-            let (mut report, _permit) = (TableReport::new(Some(&name), context.database.clone()), permit);
-            let outcome = async {
-                let (options, state) = loaded?;
-                report.target = Some(state.target.to_string());
-                if state.shape.is_shared() && own.is_none() {
-                    return Err(selection::not_loaded());
-                }
-                table::verify(context, options, (state, own), &mut report).await
-            };
-            if let Err(error) = outcome.await {
-                report.fail(error);
-            }
-            report
-        });
-    }
-    tasks.join_all().await
 }

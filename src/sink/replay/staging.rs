@@ -51,8 +51,8 @@ pub struct RangeReader {
     state: TableState,
     from: Vec<i64>,
     until: Vec<i64>,
-    /// By epoch, and by the number from [`TenantHistories::place`]. Partitions are read side by side, so several batches
-    /// fill at once.
+    /// By epoch, and by the number from [`TenantHistories::place`]. Partitions are read side by side, so several
+    /// batches fill at once.
     batches: BTreeMap<(i32, i32), EpochBatch>,
     tenants: Option<TenantHistories>,
     /// When the batches together exceed this many bytes, the largest is uploaded.

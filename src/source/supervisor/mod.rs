@@ -100,9 +100,11 @@ impl Supervisor {
     pub async fn run(mut self) -> Result<()> {
         let mut tasks = JoinSet::new();
         let context = self.context.clone();
+        // For all of many databases, their common supervisor watches this.
+        let until_recovery = health::until_recovery_is_needed(&context.registry, &context.commands);
         let outcome = tokio::select! {
             outcome = context.run.shutdown.run_until_cancelled(self.supervise(&mut tasks)) => outcome,
-            failure = health::until_recovery_is_needed(&context.registry, &context.commands), if context.tenant.is_none() => Some(Err(failure)),
+            failure = until_recovery, if context.tenant.is_none() => Some(Err(failure)),
         };
         tasks.shutdown().await;
         // Without tasks, a report would say that no table streams, and sinks would load whatever there is.

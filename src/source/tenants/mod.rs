@@ -1,9 +1,10 @@
 //! Reads many databases: starts a supervisor for each one that the servers list, and ends it when its database goes.
 //!
-//! Each database fails and starts again by itself, from the checkpoints that it has last queued. Only a failure of Kafka
-//! makes the whole source recover.
+//! Each database fails and starts again by itself, from the checkpoints that it has last queued. Only a failure of
+//! Kafka makes the whole source recover.
 
 mod listing;
+mod servers;
 mod summary;
 mod tenant;
 
@@ -18,15 +19,13 @@ use tokio::{sync::watch, task::JoinSet, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span, warn};
 
-pub use self::tenant::Common;
 use self::{
     listing::{Host, ServerListing},
     summary::Summary,
 };
-use super::{binding::SourceDatabase, health, limits::Limits};
+pub use self::{servers::Servers, tenant::Common};
+use super::{health, limits::Limits};
 use crate::{
-    config::Pipeline,
-    kafka::checkpoints::Checkpoints,
     model::{
         Error, Kind, Result, StreamName, binding::tenant_service, command::Commands, hash::stable_hash,
         progress::Report, tenant::MAX_DATABASES,
@@ -45,59 +44,6 @@ const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
 const ATTEMPTS_ONCE: u32 = 3;
 /// How many databases the final error of `--once` names.
 const FAILURES_NAMED: usize = 20;
-
-/// The servers, as first listed.
-pub struct Servers {
-    listings: Vec<ServerListing>,
-    limits: Arc<Limits>,
-}
-
-impl Servers {
-    /// Fails only if no server answers.
-    pub async fn connect(pipeline: &Pipeline) -> Result<Servers> {
-        let (source, limits) = (pipeline.source()?, Arc::new(Limits::new(pipeline.source()?)));
-        let list = async |config| {
-            let mut listing = ServerListing::default();
-            listing.refresh(&config, &limits, 0).await;
-            listing
-        };
-        let listings = join_all(source.by_server().into_iter().map(list)).await;
-        match listings.iter().any(ServerListing::is_complete) {
-            true => Ok(Servers { listings, limits }),
-            false => Err(listings[0].failure.clone().expect("a listing is incomplete for a reason")),
-        }
-    }
-
-    /// Fails if the file names none of the servers that the pipeline has read, and its databases are not the same ones
-    /// at new addresses. A copy of the file that names a staging server would otherwise take over the tables.
-    pub async fn require_own(&self, pipeline: &Pipeline, commands: &Commands, stored: &Checkpoints) -> Result<()> {
-        let hosts = || self.listings.iter().filter_map(|listing| Some((listing.host.as_ref()?, &listing.databases)));
-        let addresses: Vec<String> = hosts().map(|(host, _)| host.instance.address()).collect();
-        let mut known = stored.tenants().map(|checkpoint| checkpoint.binding.identity.address).peekable();
-        if known.peek().is_none() || known.any(|address| addresses.contains(&address)) {
-            return Ok(());
-        }
-        for (host, databases) in hosts() {
-            for listed in databases.iter().filter(|listed| listed.obstacle.is_none()) {
-                let own = stored.of_tenant(&listed.label).tables;
-                let recorded = commands.binding(&tenant_service(&listed.label)).cloned();
-                if !own.is_empty() || recorded.is_some() {
-                    let found = SourceDatabase::of_tenant(&host.instance, listed).await?;
-                    return found.check_binding(&pipeline.name, recorded, &own).await?.require().map(drop);
-                }
-            }
-        }
-        match self.listings.iter().find_map(|listing| listing.failure.clone()) {
-            Some(outage) => Err(outage),
-            None => Err(Error::process(format!(
-                "the pipeline `{}` has read none of the databases at {}. If the change is intended, run `tailrace \
-                 rebind`. If not, correct [source], or give this pipeline another name",
-                pipeline.name,
-                addresses.join(", ")
-            ))),
-        }
-    }
-}
 
 pub struct TenantSupervisor {
     common: Arc<Common>,
@@ -418,8 +364,8 @@ fn absence(name: &str, is_complete: bool) -> (State, Error) {
 
 fn ambiguous(addresses: &[String]) -> Error {
     Error::process(format!(
-        "a database of this name is online at both {}. If they are two databases, give one of the servers a `prefix`. If \
-         one is a copy, take it offline",
+        "a database of this name is online at both {}. If they are two databases, give one of the servers a `prefix`. \
+         If one is a copy, take it offline",
         addresses.join(" and ")
     ))
 }

@@ -48,7 +48,10 @@ fn one_that_is_offline_or_restoring_holds_up_no_other_and_resumes() {
     assert!(!metrics.contains(&t.name(0)), "a series names a database");
 
     t.source(1).execute(&format!("ALTER DATABASE {offline} SET ONLINE; USE {offline}"));
-    t.source(2).execute(&format!("RESTORE DATABASE {restoring} WITH RECOVERY, KEEP_CDC; ALTER DATABASE {restoring} SET MULTI_USER; USE {restoring}"));
+    t.source(2).execute(&format!(
+        "RESTORE DATABASE {restoring} WITH RECOVERY, KEEP_CDC; \
+         ALTER DATABASE {restoring} SET MULTI_USER; USE {restoring}"
+    ));
     t.wait_until_same("dbo.item");
     assert_eq!(t.snapshot_rows("dbo.item")[..2], [2, 2]);
     service.stop();

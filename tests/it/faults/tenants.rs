@@ -65,7 +65,8 @@ impl Tenant {
         let (n, amount, [from, to]) = (self.transfers(), rng.u8(1..), [(); 2].map(|()| rng.usize(..ACCOUNTS)));
         self.source.execute(&format!(
             "BEGIN TRANSACTION; UPDATE dbo.checking SET balance -= {amount}, moves += 1 WHERE id = {from}; \
-             UPDATE dbo.savings SET balance += {amount}, moves += 1 WHERE id = {to}; INSERT dbo.journal VALUES ({n}); COMMIT"
+             UPDATE dbo.savings SET balance += {amount}, moves += 1 WHERE id = {to}; \
+             INSERT dbo.journal VALUES ({n}); COMMIT"
         ));
         self.committed.lock().unwrap().push(chrono::Utc::now().format("%FT%T%.9f").to_string());
     }
