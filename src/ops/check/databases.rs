@@ -8,7 +8,7 @@ use super::{
     kafka_state::KafkaState,
     plan::Plan,
     report::Report,
-    source::{self, SERVER},
+    source::{self, SERVER, WithheldElsewhere},
 };
 use crate::{
     config::Pipeline,
@@ -16,6 +16,7 @@ use crate::{
     ops::databases::{self, Found, some_of},
     service::State,
 };
+use crate::{source::selection::withholding, sqlserver::catalog};
 
 /// Lists the chosen databases. Servers that do not answer, and names that match nothing, are added to the report.
 pub async fn list(
@@ -65,12 +66,35 @@ pub async fn list(
     Ok(found)
 }
 
+/// A name in `exclude_columns` or `hash_columns` is no typo if any database has that column, or has had it.
+pub async fn withheld_names(pipeline: &Pipeline, found: &[Found], stored: &KafkaState) -> WithheldElsewhere {
+    let mut names = WithheldElsewhere::new();
+    if !pipeline.tables.entries().any(|(_, options)| options.withholds()) {
+        return names;
+    }
+    stored.checkpoints.tenants().for_each(|it| names.entry(it.table).or_default().extend(it.withheld.matched));
+    let describe = async |found: &Found| {
+        let source = found.connect().await.ok()?;
+        Some((catalog::column_names(&source.server).await.ok()?, source.listing))
+    };
+    // A database that fails here is reported when it is checked.
+    let mut described = std::pin::pin!(stream::iter(found).map(describe).buffered(databases::AT_ONCE));
+    while let Some(described) = described.next().await {
+        let Some((columns, listing)) = described else { continue };
+        for (table, entry) in listing {
+            let own = columns.get(&entry.object_id).into_iter().flatten();
+            names.entry(table).or_default().extend(own.map(|name| withholding::hashed(name)));
+        }
+    }
+    names
+}
+
 /// The outcome for each database, in order.
 pub fn check_each<'a>(
     pipeline: &'a Pipeline,
     found: &'a [Found],
     stored: &'a KafkaState,
-    elsewhere: &'a BTreeSet<String>,
+    elsewhere: &'a WithheldElsewhere,
 ) -> impl Stream<Item = (&'a Found, Plan, Report)> {
     let check = move |found: &'a Found| async move {
         let (mut report, checkpoints) = (Report::default(), stored.checkpoints.of_tenant(&found.listed.label));
@@ -88,7 +112,7 @@ pub fn check_each<'a>(
 /// Returns the plan of the shared tables.
 pub async fn check(pipeline: &Pipeline, chosen: &Databases, stored: &KafkaState, report: &mut Report) -> Result<Plan> {
     let found = list(pipeline, chosen, stored, report).await?;
-    let elsewhere = stored.checkpoints.tenants().flat_map(|checkpoint| checkpoint.withheld.matched).collect();
+    let elsewhere = withheld_names(pipeline, &found, stored).await;
     let (mut plan, mut merged) =
         (Plan { database_name: ALL_DATABASES.to_owned(), ..Plan::default() }, Merged::default());
     let mut unions = BTreeMap::<TableName, Union>::new();

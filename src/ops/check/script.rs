@@ -1,6 +1,6 @@
 //! `tailrace check --sql`: the fixes for SQL Server, as one script for a DBA.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use futures_util::StreamExt;
 
@@ -20,7 +20,8 @@ pub async fn script(pipeline: &Pipeline, chosen: &Databases) -> Result<(String, 
         let plan = source::check(pipeline, &mut stored, &mut report).await;
         return Ok((of_database(pipeline, pipeline.source()?, &plan, &report), report));
     }
-    let (found, elsewhere) = (databases::list(pipeline, chosen, &stored, &mut report).await?, BTreeSet::new());
+    let found = databases::list(pipeline, chosen, &stored, &mut report).await?;
+    let elsewhere = databases::withheld_names(pipeline, &found, &stored).await;
     let problems = report.findings.iter().filter(|(_, finding)| finding.blocks());
     let mut batches: Vec<String> = problems.map(|(subject, it)| comment(&format!("{subject}: {}", it.text))).collect();
     let mut checked = std::pin::pin!(databases::check_each(pipeline, &found, &stored, &elsewhere));

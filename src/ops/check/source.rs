@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::join_all;
 
 use super::{capture_instances, database, gaps, kafka_state::KafkaState, plan::Plan, report::Report};
+use crate::model::TableName;
 use crate::{
     config::{Pipeline, TableOptions, Write},
     model::{
@@ -26,20 +27,22 @@ const PERMISSION_DENIED: Code = Code::SqlServer(229);
 /// The subject of findings that concern no single table.
 pub const SERVER: &str = "SQL Server";
 
+/// For each table, the [hashed](withholding::hashed) names of the columns that some of many databases have.
+pub type WithheldElsewhere = BTreeMap<TableName, BTreeSet<String>>;
+
 /// Also updates the checkpoints in `stored`, in memory only, as the source would when it starts on this database.
 pub async fn check(pipeline: &Pipeline, stored: &mut KafkaState, report: &mut Report) -> Plan {
     let Some(found) = report.attempt(SERVER, SourceDatabase::connect(pipeline).await) else { return Plan::default() };
     let Database { name, server_info, .. } = &found.database;
     report.add(SERVER, [Finding::ok(format!("logged in to {name} as {}", server_info.user))]);
-    let outcome = check_connected(pipeline, found, (stored, &BTreeSet::new()), report).await;
+    let outcome = check_connected(pipeline, found, (stored, &WithheldElsewhere::new()), report).await;
     report.attempt(SERVER, outcome).unwrap_or_default()
 }
 
-/// `elsewhere` is as for [`withholding::misspelt`].
 pub async fn check_connected(
     pipeline: &Pipeline,
     found: SourceDatabase,
-    (stored, elsewhere): (&mut KafkaState, &BTreeSet<String>),
+    (stored, elsewhere): (&mut KafkaState, &WithheldElsewhere),
     report: &mut Report,
 ) -> Result<Plan> {
     let (config, SourceDatabase { server, database, listing, service, .. }) = (pipeline.source()?, &found);
@@ -52,7 +55,10 @@ pub async fn check_connected(
     }
     let (stored, checkpoints) = (&*stored, &stored.checkpoints.tables);
 
-    let selected = selection::select_tables(pipeline, listing, [].into_iter());
+    let mut selected = selection::select_tables(pipeline, listing, [].into_iter());
+    for (options, known) in selected.iter_mut().filter_map(|(table, options)| Some((options, elsewhere.get(table)?))) {
+        options.own_secrets.retain(|name| !known.contains(&withholding::hashed(name)));
+    }
     for (pattern, missing) in preflight::unmatched(pipeline, server, database, listing, &selected).await? {
         // A missing table does not block if the source has read it before: the source handles that as a drop.
         let blocks =
@@ -61,7 +67,8 @@ pub async fn check_connected(
         report
             .add("[[tables]]", [if database.server_info.sees_definitions { finding } else { finding.after_lookup() }]);
     }
-    let misspelt = withholding::misspelt(pipeline, server, listing, &stored.checkpoints, elsewhere).await?;
+    let elsewhere = elsewhere.values().flatten().cloned().collect();
+    let misspelt = withholding::misspelt(pipeline, server, listing, &stored.checkpoints, &elsewhere).await?;
     report.add("the pipeline file", misspelt.into_iter().map(Finding::problem));
     let inspections = selected.iter().map(async |(name, options)| {
         let checkpoint = checkpoints.get(name).filter(|checkpoint| checkpoint.presence == Presence::Present);

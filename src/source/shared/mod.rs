@@ -103,6 +103,11 @@ impl SharedTables {
         self.all().iter().flat_map(|stream| stream.members().withheld_names.clone()).collect()
     }
 
+    /// Grows whenever one of those names first matches in some table.
+    pub fn count_withheld_names(&self) -> usize {
+        self.all().iter().map(|stream| stream.members().withheld_names.len()).sum()
+    }
+
     /// The databases that have a tenant with one of these ids.
     pub fn databases_of(&self, ids: &BTreeSet<i64>) -> BTreeSet<String> {
         self.all().iter().flat_map(|stream| stream.members().databases_of(ids)).collect()

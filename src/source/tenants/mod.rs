@@ -119,6 +119,7 @@ impl TenantSupervisor {
         for server in servers.into_iter().enumerate().filter(|_| !self.run.once) {
             listers.spawn(listing::keep_listing(server, self.limits.clone(), commands.clone(), self.listings.clone()));
         }
+        let mut withheld_names = common.shared.count_withheld_names();
         loop {
             self.remove_tenants().await?;
             let listings = self.listings.borrow().clone();
@@ -126,7 +127,13 @@ impl TenantSupervisor {
             self.sum_up(&listings);
             let will_retry = |database: &Database| database.obstacle.is_none() && database.may_retry_once();
             if self.run.once && self.tasks.is_empty() && !self.databases.values().any(will_retry) {
-                return self.verdict(&listings);
+                let before = std::mem::replace(&mut withheld_names, common.shared.count_withheld_names());
+                if before == withheld_names {
+                    return self.verdict(&listings);
+                }
+                // A database may have failed for lack of a withheld column that another has turned out to have.
+                self.databases.values_mut().filter(|it| it.failure.is_some()).for_each(|it| it.attempt = None);
+                continue;
             }
             let pause = REVIEW_PAUSE_PER_DATABASE * self.databases.len() as u32;
             let mut pause = std::pin::pin!(sleep(pause.clamp(REVIEW_EVERY, LONGEST_REVIEW_PAUSE)));

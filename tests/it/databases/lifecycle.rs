@@ -136,3 +136,29 @@ fn a_snapshot_that_is_stuck_delays_no_other_database() {
     t.assert_same("dbo.item");
     service.stop();
 }
+
+#[test]
+fn a_removed_database_that_still_matches_is_read_anew() {
+    let t = Tenants::new(Fixture::new(), 2, |source| {
+        source.execute(
+            "CREATE TABLE dbo.item (id int PRIMARY KEY, stamp rowversion); INSERT dbo.item (id) VALUES (1), (2)",
+        );
+    });
+    t.f.file.table("*", "mode = 'watermark'\nwatermark = 'stamp'");
+    t.f.run("run --once");
+    t.source(1).execute("DELETE dbo.item WHERE id = 1");
+    t.f.run(&format!("destroy --yes --database {}", t.name(1)));
+    t.f.run("run --once");
+    t.assert_same("dbo.item");
+    assert_eq!(t.snapshot_rows("dbo.item"), [2, 3]);
+    t.execute_everywhere("DELETE dbo.item WHERE id = 2");
+    t.f.run("run --once");
+    t.assert_same("dbo.item");
+
+    t.f.run("destroy --yes dbo.item");
+    let of_table = |(topic, _): &(String, usize)| topic.contains("item");
+    assert_eq!(t.f.kafka.topics().into_iter().find(of_table), None);
+    t.f.target.execute("DROP TABLE DBO.ITEM");
+    t.f.run("run --once");
+    t.assert_same("dbo.item");
+}

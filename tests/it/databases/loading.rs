@@ -7,7 +7,7 @@ use crate::{
         trap::{Action, Trap},
         wire,
     },
-    harness::{Fixture, PrivateStack, Query, Source, assert_holds},
+    harness::{Fixture, Query, Source, assert_holds},
 };
 
 fn equal_keys_stay_apart(f: Fixture) {
@@ -111,34 +111,6 @@ fn a_flush_is_one_merge_however_many_databases_have_changed() {
 }
 
 #[test]
-fn databases_of_the_same_name_on_two_servers_need_a_prefix() {
-    let servers = PrivateStack::up("second-server", &["mssql"]);
-    let (mut t, other) = (Tenants::with_items(Fixture::new(), 2), servers.addresses());
-    let twin = Source::new(&other, &t.name(0), "");
-    twin.create_items("dbo.item");
-    twin.execute("UPDATE dbo.item SET v = 'twin'");
-    t.f.file.remove("source.ca_file");
-    let entry =
-        format!("host = '{}', port = {}, password = '{}'", other.mssql_host, other.mssql_port, other.mssql_password);
-    t.f.file.set(&format!("source.trust_server_certificate = true\nsource.servers = [{{{entry}}}]"));
-    assert_holds(&t.f.fails("check", 1).stdout, &["two servers have a database"]);
-    t.f.fails("run --once", 1).says(&["is online at both", "`prefix`"]);
-
-    t.f.file.set(&format!("source.servers = [{{{entry}, prefix = 'eu_'}}]"));
-    t.all.push((format!("eu_{}", t.name(0)), twin));
-    t.f.run("run --once");
-    t.assert_same("dbo.item");
-    assert_holds(&t.f.run("verify").stdout, &["equal in 3 databases"]);
-
-    // A server that is down holds up no other, and its databases do not count as dropped.
-    let (_, twin) = t.all.pop().unwrap();
-    drop((twin, servers));
-    t.execute_everywhere("UPDATE dbo.item SET v = 'later'");
-    t.f.fails("run --once", 1).says(&["on none of the servers that answer"]);
-    t.assert_same("dbo.item");
-}
-
-#[test]
 fn what_cannot_apply_to_many_databases_is_refused() {
     let t = Tenants::with_items(Fixture::new(), 1);
     let refused = |keys: &str, message: &str| {
@@ -157,4 +129,51 @@ fn what_cannot_apply_to_many_databases_is_refused() {
     t.f.fails("run --once", 1).says(&["has run with `databases`"]);
     t.f.fails("verify --database x", 1).says(&["has run with `databases`"]);
     t.f.fails("check --database x", 2).says(&["this pipeline reads one `database`"]);
+}
+
+fn any_name_stays_text(f: Fixture) {
+    let (t, suffix) = (Tenants::with_items(f, 1), r"O'Brien; \ü.x");
+    let name = format!("{}_t{suffix}", t.f.name);
+    let odd = Source::new(&t.f.stack, &format!("[{name}]"), "");
+    odd.create_items("dbo.item");
+    let run =
+        |arguments: &str| t.f.start_with(arguments, |command| command.args(["--database", &name])).wait().exits(0);
+    let names = || t.f.target.rows("SELECT DISTINCT _TR_DATABASE FROM dbo.item WHERE _TR_DELETED = 'false'");
+    t.f.run("run --once");
+    assert!(names().contains(&name));
+    odd.execute("DELETE dbo.item WHERE id = 1");
+    run("snapshot dbo.item");
+    t.f.run("run --once");
+    assert_holds(&run("verify").stdout, &["equal, 1 rows"]);
+    drop(odd);
+    run("destroy --yes");
+    t.f.run("run --once");
+    assert_eq!(names(), [t.name(0)]);
+}
+
+#[test]
+fn any_name_stays_text_in_snowflake() {
+    any_name_stays_text(Fixture::new());
+}
+
+#[test]
+fn any_name_stays_text_in_sql_server() {
+    any_name_stays_text(Fixture::new().into_sql_server());
+}
+
+#[test]
+fn a_column_that_only_some_databases_have_is_withheld() {
+    let t = Tenants::new(Fixture::new(), 2, |_| {});
+    t.source(0).create("dbo.person", "id int PRIMARY KEY, mail varchar(20)");
+    t.source(1).create("dbo.person", "id int PRIMARY KEY, mail varchar(20), ssn varchar(20)");
+    t.source(0).insert("dbo.person", ["1, 'secret-mail'"]);
+    t.source(1).insert("dbo.person", ["1, 'secret-mail', 'secret-ssn'"]);
+    t.f.file.set("source.hash_key = 'a long enough key for hashing'");
+    t.f.file.table("dbo.person", "exclude_columns = ['ssn']\nhash_columns = ['mail']");
+    t.f.run("check");
+    t.f.run("run --once");
+    assert_eq!(t.f.target.value("SELECT COUNT(*), COUNT(DISTINCT MAIL) FROM DBO.PERSON"), "2|1");
+    let published = t.f.kafka.values(&t.topic("dbo.person"));
+    assert!(published.len() == 2 && !format!("{published:?}").contains("secret"), "{published:?}");
+    t.f.run("verify");
 }

@@ -5,4 +5,6 @@ mod lifecycle;
 mod loading;
 mod releases;
 mod reloads;
+mod servers;
 pub mod tenants;
+mod transactions;

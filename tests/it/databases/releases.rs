@@ -125,3 +125,19 @@ fn a_type_that_the_others_cannot_share_waits_for_them() {
     t.wait_until_same("dbo.item");
     service.stop();
 }
+
+#[test]
+fn rows_with_no_key_are_counted_through_a_release() {
+    let t = Tenants::new(Fixture::new(), 2, |source| {
+        source.create("dbo.heap", "v int");
+        source.insert("dbo.heap", [1, 1, 2]);
+    });
+    t.f.file.set("source.manage_capture_instances = true\nsink.ddl = ['DDL INCLUDE ALL EVENTACTIONS (APPLY)']");
+    t.f.run("run --once");
+    t.source(0).execute("ALTER TABLE dbo.heap ADD w int; EXEC('UPDATE dbo.heap SET w = 5 WHERE v = 2')");
+    t.f.run("run --once");
+    t.execute_everywhere("DELETE TOP (1) FROM dbo.heap WHERE v = 1");
+    t.f.run("run --once");
+    t.assert_same("dbo.heap");
+    t.f.run("verify");
+}

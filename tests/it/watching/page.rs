@@ -3,6 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::browser::Browser;
+use crate::databases::tenants::Tenants;
 use crate::harness::{Fixture, Query, assert_holds, wait_until};
 
 const NAMES: &str = "#tables td.name";
@@ -96,4 +97,23 @@ fn a_thousand_tables_are_paged_filtered_and_sorted() {
     assert_eq!(browser.texts(NAMES), ["dbo.t709"]);
     assert_eq!(browser.texts("#problems pre"), ["the report of 709"]);
     assert_eq!(browser.errors, [Json::Null; 0]);
+}
+
+#[test]
+fn many_databases_are_listed_with_problems_first() {
+    let t = Tenants::with_items(Fixture::new(), 12);
+    let (url, offline) = (t.f.listen(), t.name(7));
+    let _service = t.f.start("run");
+    t.f.run("wait");
+    t.source(7).execute(&format!("USE master; ALTER DATABASE {offline} SET OFFLINE WITH ROLLBACK IMMEDIATE"));
+    let mut browser = Browser::open(&t.f.directory, &url);
+    browser.wait_for_text("#problems", "the database is offline");
+    assert_eq!(browser.texts("#verdict"), ["1 database needs attention"]);
+    assert_eq!(browser.texts("#database-counts"), ["1 retrying · 11 streaming"]);
+    let names = browser.texts("#database-rows td.name");
+    assert_eq!((names.len(), &names[0]), (10, &offline));
+    browser.type_into("#database-filter", "_T11");
+    assert_eq!(browser.texts("#database-rows td.name"), [t.name(11)]);
+    assert_eq!(browser.errors, [Json::Null; 0]);
+    t.source(7).execute(&format!("ALTER DATABASE {offline} SET ONLINE"));
 }
