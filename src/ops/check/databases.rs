@@ -58,6 +58,13 @@ pub async fn list(
             "[source]",
             unmatched.iter().map(|it| Finding::problem(format!("no database matches {it}. {advice}"))),
         );
+        let patterns: BTreeSet<&String> = servers.iter().flat_map(|it| &it.databases.0).collect();
+        let is_idle = |text: &&String| {
+            let pattern = Databases(vec![(*text).clone()]);
+            pattern.exact().next().is_none() && found.iter().all(|it| !pattern.contains(&it.listed.name))
+        };
+        let idle = patterns.into_iter().filter(is_idle).filter(|_| !found.is_empty());
+        report.add("[source]", idle.map(|pattern| Finding::note(format!("no database matches {pattern} yet"))));
         let gone: Vec<&String> = published.iter().filter(|name| !labels.contains(name.as_str())).collect();
         let note =
             format!("no server has {} any more. `tailrace destroy --database NAME` deletes their rows", some_of(&gone));

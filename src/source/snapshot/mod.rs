@@ -41,6 +41,14 @@ use crate::{
 
 /// Reads the next few ranges in parallel, or ends the snapshot if none is left.
 pub async fn run_round(table: &mut Table<'_>, mode: &mut ModeReader) -> Result<(), Interrupt> {
+    // Thousands of tenants' tables can be waiting for their turn, so they wait before they take any memory.
+    let context = table.context.clone();
+    let waits_first = context.tenant.is_some() && !progress(table).ranges.is_empty();
+    let turn = if waits_first { Some(context.limits.snapshots.acquire().await) } else { None };
+    Box::pin(read_round(table, mode, turn.is_some())).await
+}
+
+async fn read_round(table: &mut Table<'_>, mode: &mut ModeReader, has_turn: bool) -> Result<(), Interrupt> {
     let (order, keyless) = (progress(table).order.clone(), table.checkpoint.shape.key.is_empty());
     let keyset = selection::paging_in(&table.live, &table.task.options, Some(&order))?;
     let snapshot = progress(table);
@@ -54,7 +62,7 @@ pub async fn run_round(table: &mut Table<'_>, mode: &mut ModeReader) -> Result<(
         return epochs::start_snapshot(table, Reason::Interrupted).await;
     }
     let (context, plan) = (table.context.clone(), table.plan().await?);
-    let _permit = context.limits.snapshots.acquire().await;
+    let _turn = if has_turn { None } else { Some(context.limits.snapshots.acquire().await) };
     if progress(table).rows == 0 {
         unique_keys::refuse_duplicates(table).await?;
     }

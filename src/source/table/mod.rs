@@ -143,6 +143,13 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
+    /// Frees the plan until it is next needed. No encoder may be in use.
+    pub fn release_plan(&mut self) {
+        if self.plan.is_some() {
+            (self.checkpoint.key_charset, self.plan) = (Some(self.key_charset()), None);
+        }
+    }
+
     /// Notes that the checkpoint has changed without any event, so that it is published before long.
     pub fn mark_dirty(&mut self) {
         self.dirty_since.get_or_insert_with(Instant::now);

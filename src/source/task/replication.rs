@@ -65,7 +65,7 @@ impl<'a> Replication<'a> {
             let reached = table.checkpoint.cut().lsn.filter(|_| caught_up);
             context.ending.note(&table.task.subscription, reached);
             if table.checkpoint.snapshot.is_some() && table.shape_is_current() {
-                Box::pin(snapshot::run_round(table, mode)).await?;
+                snapshot::run_round(table, mode).await?;
                 continue;
             }
             // The other modes apply `interval` themselves. CDC is woken by every change, so its interval is kept here,
@@ -86,6 +86,9 @@ impl<'a> Replication<'a> {
             }
             if let Some(interval) = table.task.options.interval.filter(|_| keeps_interval) {
                 Box::pin(repair::sleep_unless_requested(table, interval)).await?;
+            }
+            if context.tenant.is_some() {
+                table.release_plan();
             }
             table.sleep(pause.min(idle)).await;
         }

@@ -123,7 +123,10 @@ fn what_cannot_apply_to_many_databases_is_refused() {
     refused("tables = [{name = '*', start = '0x00000025000001C80003'}]", "each of the `databases` has its own");
     t.f.fails("query SELECT/**/1", 2).says(&["a query runs in one database"]);
 
-    t.f.run("run --once");
+    t.f.file.set(&format!("source.databases = ['{}', 'nothing_*', 'absent']", t.name(0)));
+    assert_holds(&t.f.fails("check", 1).stdout, &["no database matches nothing_* yet", "no database matches absent."]);
+    t.f.fails("run --once", 1).says(&["there is no database absent"]);
+    t.assert_same("dbo.item");
     t.f.file.remove("source.databases");
     t.f.file.set(&format!("source.database = '{}'", t.name(0)));
     t.f.fails("run --once", 1).says(&["has run with `databases`"]);
