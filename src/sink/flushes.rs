@@ -32,6 +32,8 @@ const FOLLOW_BACK_AFTER: Duration = Duration::from_secs(30);
 /// When a DDL rule stops the sink, it waits this long for the sources to publish the commits before the change.
 const WAIT_FOR_SOURCES: Duration = Duration::from_secs(5);
 const WAIT_FOR_CONTROL: Duration = Duration::from_secs(1);
+/// After each new schedule, a shared table goes over all of its databases.
+const PAUSE_PER_TENANT_TABLE: Duration = Duration::from_micros(50);
 
 /// One flush of all tables.
 #[derive(Clone, Default)]
@@ -186,7 +188,9 @@ impl Scheduler {
                 return;
             }
             // With thousands of tables this takes a while, so it gets at most a twentieth of the time.
-            let pause = SHORTEST_PAUSE.max(begun.elapsed() * 20).min(WAIT_FOR_CONTROL);
+            let shared = self.flushes.tables().positions.len() * schedule.tenants.len();
+            let for_tenants = PAUSE_PER_TENANT_TABLE * shared as u32;
+            let pause = SHORTEST_PAUSE.max(begun.elapsed() * 20).max(for_tenants).min(WAIT_FOR_CONTROL);
             self.finish.run_until_cancelled(sleep(pause)).await;
             let is_waiting = observed.is_none() || ending_since.is_some();
             tokio::select! {

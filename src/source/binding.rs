@@ -218,6 +218,21 @@ impl SourceDatabase {
         try_join_all(adoptions.collect::<Vec<_>>()).await.map(drop)
     }
 
+    /// Has a table found by its name, and reloaded, if this is a new database under the old name. A tenant is often
+    /// dropped and created again, and its tables' object ids are then gone, or are those of other tables.
+    pub fn forget_object_ids(&self, checkpoints: &mut Checkpoints) {
+        for checkpoint in checkpoints.values_mut().filter(|it| it.presence == Presence::Present) {
+            let id = self.listing.get(&checkpoint.table).map_or(0, |entry| entry.object_id);
+            if self.has_forked(checkpoint) && id != checkpoint.shape.object_id {
+                checkpoint.start_over();
+            }
+        }
+    }
+
+    fn has_forked(&self, checkpoint: &Checkpoint) -> bool {
+        checkpoint.fork.as_ref().zip(self.identity.fork.as_ref()).is_some_and(|(then, now)| then != now)
+    }
+
     async fn can_resume(&self, checkpoint: &Checkpoint) -> Result<bool> {
         let shares_fork = checkpoint.fork.is_some() && checkpoint.fork == self.identity.fork;
         Ok(match (self.history(checkpoint).await?, &checkpoint.cursor) {
@@ -229,12 +244,10 @@ impl SourceDatabase {
 
     /// Whether a restore at the same address has undone what the table has published.
     pub async fn has_undone(&self, checkpoint: &Checkpoint) -> Result<bool> {
-        let has_forked =
-            checkpoint.fork.as_ref().zip(self.identity.fork.as_ref()).is_some_and(|(then, now)| then != now);
         Ok(match checkpoint.cursor {
             Cursor::None => false,
             Cursor::Cdc(_) => self.history(checkpoint).await? == History::Diverges,
-            _ => has_forked,
+            _ => self.has_forked(checkpoint),
         })
     }
 }

@@ -15,8 +15,9 @@ use crate::{
     model::{Databases, Result, Shape, TableName, finding::Finding, tenant::ALL_DATABASES, union},
     ops::databases::{self, Found, some_of},
     service::State,
+    source::selection::withholding,
+    sqlserver::catalog,
 };
-use crate::{source::selection::withholding, sqlserver::catalog};
 
 /// Lists the chosen databases. Servers that do not answer, and names that match nothing, are added to the report.
 pub async fn list(

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::join_all;
 
 use super::{capture_instances, database, gaps, kafka_state::KafkaState, plan::Plan, report::Report};
-use crate::model::TableName;
 use crate::{
     config::{Pipeline, TableOptions, Write},
     model::{
-        Code, Result,
+        Code, Result, TableName,
         checkpoint::Presence,
         cursor::Mode,
         finding::{Finding, record},

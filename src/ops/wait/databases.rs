@@ -17,8 +17,8 @@ const REASONS_SHOWN: usize = 10;
 /// The chosen databases at one moment. It is empty for a pipeline with one `database`.
 #[derive(Default)]
 pub struct DatabaseSurvey {
-    /// How many tables each one has published.
-    pub published: BTreeMap<String, usize>,
+    /// How many tables each one has published, and whether it is gone.
+    pub published: BTreeMap<String, (usize, bool)>,
     /// Every database of the pipeline, chosen or not.
     known: BTreeSet<String>,
     /// The tables that they have, if only some databases are chosen.
@@ -63,7 +63,9 @@ impl DatabaseSurvey {
             if tenant.tables.values().any(|it| it.tenancy.is_some_and(|tenancy| removed.contains(&tenancy.id))) {
                 survey.reasons.insert(format!("{name}: the source has yet to remove it"));
             }
-            survey.published.extend(tenant.is_reported().then(|| (name.clone(), tenant.tables.len())));
+            survey
+                .published
+                .extend(tenant.is_reported().then(|| (name.clone(), (tenant.tables.len(), tenant.is_gone()))));
             let present = tenant.tables.values().filter(|it| it.presence != Presence::Ended).map(|it| &it.table);
             survey
                 .tables

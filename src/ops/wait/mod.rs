@@ -150,7 +150,9 @@ impl Waiter<'_> {
         let mut ticket = self.new_ticket(reports).await?;
         let (first_offset, mut is_sent, mut logged) = (ticket.offset, false, Instant::now());
         loop {
-            let survey = survey()?;
+            let (began, survey) = (Instant::now(), survey()?);
+            // A survey of many databases takes a while, so it gets at most a tenth of the time.
+            let pause = LOOK_EVERY.max(began.elapsed() * 10);
             let unready = survey.databases.unready(first_offset);
             if unready.is_empty() && survey.databases.published != covered {
                 // The sink may have answered before it knew of a database that has been found since.
@@ -188,7 +190,7 @@ impl Waiter<'_> {
                 logged = Instant::now();
             }
             self.outstanding = Some(outstanding);
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(pause).await;
         }
     }
 

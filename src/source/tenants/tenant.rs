@@ -81,6 +81,7 @@ impl Common {
             withholding::misspelt(&outlet.pipeline, &found.server, &found.listing, &stored, &elsewhere).await?,
         )?;
         found.adopt(&binding, &mut stored.tables).await?;
+        found.forget_object_ids(&mut stored.tables);
         found.refuse_lag(&stored.tables).await?;
         outlet.commands.with(|commands| binding::forget_lost_commands(commands, stored.tables.values_mut()))?;
         stored.tables.values().for_each(|checkpoint| self.shared.remember(checkpoint));

@@ -1,7 +1,7 @@
 //! Databases that appear, go offline, are closed to the login, and are dropped, while the others go on.
 
 use super::tenants::Tenants;
-use crate::harness::{Fixture, Query, assert_holds, get, wait_until};
+use crate::harness::{Fixture, Query, Source, assert_holds, get, wait_until};
 
 #[test]
 fn a_new_database_is_picked_up_and_wait_covers_it() {
@@ -15,6 +15,17 @@ fn a_new_database_is_picked_up_and_wait_covers_it() {
     t.assert_same("dbo.item");
     assert_eq!(t.loaded(&t.name(1), "dbo.extra", "id").unwrap(), ["1", "2"]);
     assert_eq!(t.snapshot_rows("dbo.item"), [2, 2]);
+
+    // So is one that has been dropped and is created again, although its tables swap their object ids.
+    let (name, _) = t.all.pop().unwrap();
+    t.wait_for_state(1, "dropped");
+    let again = Source::new(&t.f.stack, &name, "");
+    again.create_items("dbo.extra");
+    again.create("dbo.item", "id int PRIMARY KEY, v varchar(9)");
+    again.insert("dbo.item", ["7, 'again'"]);
+    t.all.push((name, again));
+    t.f.run("wait --timeout 1m");
+    t.assert_same("dbo.item");
     service.stop();
 }
 

@@ -3,8 +3,10 @@
 use serde_json::{Value as Json, json};
 
 use super::browser::Browser;
-use crate::databases::tenants::Tenants;
-use crate::harness::{Fixture, Query, assert_holds, wait_until};
+use crate::{
+    databases::tenants::Tenants,
+    harness::{Fixture, Query, assert_holds, wait_until},
+};
 
 const NAMES: &str = "#tables td.name";
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
