@@ -84,7 +84,9 @@ fn a_column_that_any_file_withholds_is_published_by_no_process() {
 
     // Its crash does not undo its change, although the run with the old file has started since.
     drop(new);
-    assert_holds(&complaint(&health), &["dbo.a", "Restart this process"]);
+    // It may first report that the run has fenced it.
+    wait_until("health names the table", || complaint(&health).contains("dbo.a"));
+    assert_holds(&complaint(&health), &["Restart this process"]);
     f.source.execute("INSERT a1 VALUES (5, 'secret')");
     let _new = start(&f, "source", "new.toml", strict);
     assert_withholds(&f, "dbo.a1", 6);
