@@ -4,8 +4,8 @@
 //! highest captured LSN, the *head*. A reader must fetch the head first, and read no further than that.
 
 use crate::{
-    model::{Lsn, Result, cursor::Anchor},
-    sqlserver::{Server, Statement},
+    model::{Lsn, Result, cursor::Anchor, value::TICKS_PER_MILLISECOND},
+    sqlserver::{Row, Server, Statement},
 };
 
 /// The head of a database in which nothing has been captured yet.
@@ -33,9 +33,13 @@ pub struct JobActivity {
 pub struct Scans {
     /// When a scan last succeeded.
     pub last_ended: Option<i64>,
-    /// When a scan last found nothing left to capture.
+    /// A time just before a scan last found nothing left to capture.
     pub last_empty: Option<i64>,
 }
+
+/// A scan's time is a `datetime`, which may have been rounded up. A commit just after the scan would then seem to have
+/// been captured by it.
+const SCAN_TIME_ERROR: i64 = 5 * TICKS_PER_MILLISECOND;
 
 pub async fn job_activity(server: &Server) -> Result<JobActivity> {
     // A secondary shows no scans, since the job runs on the primary.
@@ -45,6 +49,10 @@ pub async fn job_activity(server: &Server) -> Result<JobActivity> {
          SELECT MAX(end_time), MAX(CASE WHEN tran_count = 0 THEN end_time END) \
          FROM sys.dm_cdc_log_scan_sessions WHERE session_id > 0 AND error_count = 0";
     let rows = server.rows(sql).await?;
-    let scans = rows.get(1).map(|row| Ok(Scans { last_ended: row.get(0)?, last_empty: row.get(1)? })).transpose()?;
+    let scans = |row: &Row| {
+        let last_empty = row.get::<Option<i64>>(1)?.map(|ticks| ticks - SCAN_TIME_ERROR);
+        Ok(Scans { last_ended: row.get(0)?, last_empty })
+    };
+    let scans = rows.get(1).map(scans).transpose()?;
     Ok(JobActivity { now: rows[0].get(0)?, scans })
 }

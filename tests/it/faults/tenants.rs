@@ -40,12 +40,12 @@ struct Audit {
 
 #[test]
 fn each_database_stays_whole_whatever_fails() {
-    banks("tenants-stack", |f| f, suits_a_bank);
+    banks("tenants-stack", |f| f, suits_tenants);
 }
 
 #[test]
 fn each_database_stays_whole_in_sql_server_whatever_fails() {
-    banks("writer-tenants-stack", Fixture::into_sql_server, |fault| suits_a_bank(fault) && !fault.is_snowflakes());
+    banks("writer-tenants-stack", Fixture::into_sql_server, |fault| suits_tenants(fault) && !fault.is_snowflakes());
 }
 
 impl Tenant {
@@ -97,6 +97,11 @@ impl Audit {
             }
         }
     }
+}
+
+/// The injector looks for a stopped capture job in one source's log, and the other source may have the table.
+fn suits_tenants(fault: Fault) -> bool {
+    suits_a_bank(fault) && fault != Fault::CaptureStopped
 }
 
 fn progress_query(f: &Fixture) -> String {
