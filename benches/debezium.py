@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -47,20 +47,21 @@ TUNING = {
 # The default queue of 8,192 large events would not fit the heap.
 TUNING_FOR_LARGE_EVENTS = {"max.batch.size": 128, "max.queue.size": 512}
 
+JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
+JSON: dict[str, object] = {"key.converter": JSON_CONVERTER, "value.converter": JSON_CONVERTER}
+
 
 class Debezium:
     def __init__(self, worker: connect.Worker, settings: Mapping[str, object]) -> None:
-        self._worker, self._settings = worker, settings
-        self._trust = {"driver.trustStore": HOME / "ca.p12", "driver.trustStorePassword": "public"}
+        self.worker, self._settings = worker, settings
+        self.writes_json = False
+        self._trust = {"driver.trustStore": f"{HOME}/ca.p12", "driver.trustStorePassword": "public"}
         tools.run("keytool", "-importcert", "-noprompt", "-file", os.environ["MSSQL_CA_FILE"],
                   "-keystore", HOME / "ca.p12", "-storepass", "public")  # fmt: skip
 
-    @contextmanager
-    def connector(
-        self, run: Topics, database: str, mode: str, after: str | None = None
-    ) -> Iterator[None]:
-        """Runs in that snapshot mode, as if it had already read up to the LSN `after`."""
-        config = {
+    def config(self, run: Topics, database: str, mode: str) -> dict[str, object]:
+        """A connector's settings, for that snapshot mode."""
+        return {
             "connector.class": "io.debezium.connector.sqlserver.SqlServerConnector",
             "topic.prefix": run.prefix,
             "database.hostname": os.environ["MSSQL_HOST"],
@@ -74,11 +75,18 @@ class Debezium:
             "snapshot.mode": mode,
             "include.schema.changes": False,
             "schema.history.internal": "io.debezium.storage.file.history.FileSchemaHistory",
-            "schema.history.internal.file.filename": HOME / f"{run.prefix}.history",
+            "schema.history.internal.file.filename": str(HOME / f"{run.prefix}.history"),
             **self._trust,
             **self._settings,
         }
-        self._worker.create(run.prefix, config, "STOPPED" if after else "RUNNING")
+
+    @contextmanager
+    def connector(
+        self, run: Topics, database: str, mode: str, after: str | None = None
+    ) -> Iterator[None]:
+        """Runs in that snapshot mode, as if it had already read up to the LSN `after`."""
+        config = self.config(run, database, mode) | (JSON if self.writes_json else {})
+        self.worker.create(run.prefix, config, "STOPPED" if after else "RUNNING")
         try:
             if after:
                 position = {
@@ -86,14 +94,14 @@ class Debezium:
                     "offset": {"commit_lsn": after, "change_lsn": "NULL", "event_serial_no": 1},
                 }
                 path = f"/connectors/{run.prefix}"
-                self._worker.request("PATCH", f"{path}/offsets", {"offsets": [position]})
-                self._worker.request("PUT", f"{path}/resume")
+                self.worker.request("PATCH", f"{path}/offsets", {"offsets": [position]})
+                self.worker.request("PUT", f"{path}/resume")
             yield
         finally:
-            self._worker.delete(run.prefix)
+            self.worker.delete(run.prefix)
 
     def wait(self, run: Topics, condition: Callable[[], object]) -> None:
-        self._worker.wait(run.prefix, condition, RUN_SECONDS)
+        self.worker.wait(run.prefix, condition, RUN_SECONDS)
 
     def warm_up(self, workload: Workload, cpu_seconds: float) -> None:
         """Repeats the workload until the JVM has spent that long on it, and so has compiled it."""
@@ -110,23 +118,23 @@ class Debezium:
                 time.sleep(len(workload.tables) / 1000)
                 return run.offsets() >= workload.events or cut_short()
 
-            costs.forget_peak(self._worker.pid)
+            costs.forget_peak(self.worker.pid)
             started, before = time.monotonic(), self._cpu_seconds()
             # `recovery` reads the tables' definitions, which a resumed connector would have stored.
             mode = "recovery" if workload.after else "initial_only"
             with self.connector(run, workload.database, mode, workload.after):
                 self.wait(run, is_done)
                 used, wall = self._cpu_seconds() - before, time.monotonic() - started
-                peak = costs.peak_mb(self._worker.pid)
+                peak = costs.peak_mb(self.worker.pid)
             return Cost(run.offsets(), used, wall, peak)
 
     def _cpu_seconds(self) -> float:
-        return costs.cpu_seconds(self._worker.pid)
+        return costs.cpu_seconds(self.worker.pid)
 
 
 @contextmanager
-def start(settings: Mapping[str, object]) -> Iterator[Debezium]:
+def start(settings: Mapping[str, object], other_plugins: Sequence[Path] = ()) -> Iterator[Debezium]:
     """`settings` go to each of its connectors."""
     plugin = connect.install_plugin(Path(__file__).with_name("debezium.xml"))
-    with connect.worker(HOME, [plugin], PRODUCER, JAVA_FLAGS) as worker:
+    with connect.worker(HOME, [plugin, *other_plugins], PRODUCER, JAVA_FLAGS) as worker:
         yield Debezium(worker, settings)

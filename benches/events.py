@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import fastavro
+from confluent_kafka import Message
 from confluent_kafka.schema_registry import SchemaRegistryClient
 
 from topics import Topics
@@ -34,15 +35,19 @@ class Event(NamedTuple):
 
 
 @cache
+def schema_text(schema_id: int) -> str:
+    with SchemaRegistryClient({"url": os.environ["REGISTRY_URL"]}) as registry:
+        return registry.get_schema(schema_id).schema_str or ""
+
+
+@cache
 def _schema(schema_id: int) -> Any:
     """Times stay the numbers that were written, since Python's own types would round them."""
 
     def plain(node: Record) -> Record:
         return node if node.get("logicalType") == "decimal" else node | {"logicalType": "none"}
 
-    with SchemaRegistryClient({"url": os.environ["REGISTRY_URL"]}) as registry:
-        text = registry.get_schema(schema_id).schema_str or ""
-    return fastavro.parse_schema(json.loads(text, object_hook=plain))
+    return fastavro.parse_schema(json.loads(schema_text(schema_id), object_hook=plain))
 
 
 def decode(framed: bytes | None) -> Any:
@@ -51,8 +56,13 @@ def decode(framed: bytes | None) -> Any:
     return fastavro.schemaless_reader(io.BytesIO(framed[5:]), _schema(int.from_bytes(framed[1:5])))
 
 
+def headers(message: Message) -> list[tuple[str, Any]]:
+    found = message.headers() or []
+    return list(found.items() if isinstance(found, dict) else found)
+
+
 def read(run: Topics, table: str) -> Iterator[Event]:
     for message in run.read(table):
-        headers = list(dict(message.headers() or ()))
+        names = [name for name, _ in headers(message)]
         key, value = decode(message.key()), decode(message.value())
-        yield Event(key, value or {}, message.partition(), headers)
+        yield Event(key, value or {}, message.partition(), names)

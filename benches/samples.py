@@ -66,6 +66,9 @@ KINDS = {"of_" + "".join(filter(str.isalnum, kind)): kind for kind in TYPES}
 # The last of these rows is all NULL.
 ROWS = 1 + max(map(len, TYPES.values()))
 
+# How often a large value repeats a few characters.
+REPEATS = 200_000
+
 # Its only row is the last change, which shows that a tool has read them all.
 LAST = "finish"
 # Each table's columns, with their definitions.
@@ -95,8 +98,8 @@ def _values(row: int) -> list[str]:
     return ["NULL" if row == ROWS - 1 else each[row % len(each)] for each in TYPES.values()]
 
 
-def _inserts(first: int) -> list[str]:
-    large = "REPLICATE(CAST(N'漢 text' AS nvarchar(max)), 200000)"
+def _inserts(first: int, repeats: int) -> list[str]:
+    large = f"REPLICATE(CAST(N'漢 text' AS nvarchar(max)), {repeats})"
     return [
         *(
             f"INSERT kinds (id, touched, {', '.join(KINDS)}) "
@@ -110,25 +113,25 @@ def _inserts(first: int) -> list[str]:
     ]
 
 
-def create(source: SourceDatabase) -> int:
+def create(source: SourceDatabase, repeats: int = REPEATS) -> int:
     """Answers how many rows a snapshot will find."""
     for table, columns in TABLES.items():
         workloads.create(source, table, map(" ".join, columns.items()))
-    rows = sum(map(source.execute, _inserts(1)))
+    rows = sum(map(source.execute, _inserts(1, repeats)))
     for table in TABLES:
         workloads.capture(source, table)
     workloads.captured_lsn(source)
     return rows
 
 
-def change(source: SourceDatabase) -> None:
+def change(source: SourceDatabase, repeats: int = REPEATS) -> None:
     rotations = [
         f"UPDATE kinds SET {', '.join(map(' = '.join, zip(KINDS, _values(row), strict=True)))} "
         f"WHERE id = {1 + (row + 1) % ROWS}"
         for row in range(ROWS)
     ]
     for statement in [
-        *_inserts(101),
+        *_inserts(101, repeats),
         "UPDATE kinds SET touched = 1",
         *rotations,
         "UPDATE kinds SET id = id + 1000 WHERE id = 101",

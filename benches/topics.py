@@ -22,12 +22,19 @@ class Topics:
     def __init__(self, database: str, tables: Iterable[str], prefix: str = "") -> None:
         self.prefix = prefix or f"run_{uuid.uuid4().hex[:8]}"
         self.names = {table: f"{self.prefix}.{database}.dbo.{table}" for table in tables}
+        # Debezium's topics for what is not a row. The brokers create no topic by themselves.
+        self.others = {
+            "schema changes": self.prefix,
+            "transactions": f"{self.prefix}.transaction",
+            "heartbeats": f"__debezium-heartbeat.{self.prefix}",
+        }
         self._client = {"bootstrap.servers": os.environ["KAFKA_BROKERS"]}
         self._admin = AdminClient({**self._client})
 
     def create(self) -> None:
         config = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
         new = [NewTopic(name, PARTITIONS, config=config) for name in self.names.values()]
+        new += [NewTopic(name, 1) for name in self.others.values()]
         for done in self._admin.create_topics(new, request_timeout=TIMEOUT_SECONDS).values():
             done.result()
 
@@ -51,11 +58,12 @@ class Topics:
         """All that is committed."""
         settings = {"group.id": self.prefix, "enable.partition.eof": True}
         consumer = Consumer({**self._client, **settings, "enable.auto.commit": False})
-        consumer.assign([TopicPartition(self.names[table], at, 0) for at in range(PARTITIONS)])
+        partitions = self._partitions([table])
+        consumer.assign([TopicPartition(it.topic, it.partition, 0) for it in partitions])
         ended: set[int | None] = set()
-        while len(ended) < PARTITIONS:
+        while len(ended) < len(partitions):
             if (message := consumer.poll(TIMEOUT_SECONDS)) is None:
-                raise TimeoutError(f"{self.names[table]} could not be read to its end")
+                raise TimeoutError(f"{partitions[0].topic} could not be read to its end")
             if not (error := message.error()):
                 yield message
             elif error.code() == KafkaError._PARTITION_EOF:
@@ -66,12 +74,17 @@ class Topics:
 
     def delete(self) -> None:
         known = self._admin.list_topics(timeout=TIMEOUT_SECONDS).topics
-        if own := [name for name in known if name.startswith(self.prefix)]:
+        if own := [name for name in known if self.prefix in name]:
             for done in self._admin.delete_topics(own, request_timeout=TIMEOUT_SECONDS).values():
                 done.result()
 
     def _partitions(self, tables: Iterable[str]) -> list[TopicPartition]:
-        return [TopicPartition(self.names[it], at) for it in tables for at in range(PARTITIONS)]
+        counts = {(self.names | self.others)[it]: it not in self.others for it in tables}
+        return [
+            TopicPartition(name, at)
+            for name, is_of_table in counts.items()
+            for at in range(PARTITIONS if is_of_table else 1)
+        ]
 
 
 @contextmanager

@@ -24,18 +24,35 @@ TOOLS = ("tailrace", "debezium", "floor")
 PHASES = ("snapshot", "backlog")
 # The data set that comes from --data.
 REAL = "real"
+# In these, both tools write Debezium's JSON with schemas, and nothing else.
+IN_JSON = {f"json_{phase}": ("orders", phase) for phase in PHASES}
+DEBEZIUM_SECTION = """
+[debezium]
+topic_prefix = "{}"
+own_events = false
+tombstones_on_delete = false
+extended_headers = false
+include_schema_changes = false
+"""
 # Each workload's data set and phase.
 WORKLOADS = {
     phase if dataset == "orders" else f"{dataset}_{phase}": (dataset, phase)
     for dataset in (*DATASETS, REAL)
     for phase in PHASES
-}
+} | IN_JSON
 
 Tool = Callable[[Workload], Cost]
 
 
-def tailrace(program: Path, workload: Workload) -> Cost:
-    return to_the_end(workload, lambda file, _: [program, "source", "--once", "-c", file])
+def tailrace(program: Path, in_json: bool, workload: Workload) -> Cost:
+    def command(file: Path, run: Topics) -> list[str | Path]:
+        if in_json:
+            source = file.read_text().partition("[sink]")[0]
+            renamed = source.replace(f'"{run.prefix}"', f'"{run.prefix}_own"')
+            file.write_text(renamed + DEBEZIUM_SECTION.format(run.prefix))
+        return [program, "source", "--once", "-c", file]
+
+    return to_the_end(workload, command)
 
 
 def floor(workload: Workload) -> Cost:
@@ -77,20 +94,22 @@ def measure(dataset: str, names: list[str], arguments: argparse.Namespace) -> re
             phases = workloads.fill_from_files(source, arguments.data, arguments.rows)
         else:
             phases = workloads.fill(source, DATASETS[dataset], arguments.rows)
-        tools: dict[str, Tool] = {}
-        if "tailrace" in arguments.tools:
-            tools["tailrace"] = partial(tailrace, BUILD / "tailrace")
-        tools |= {str(path): partial(tailrace, path.resolve()) for path in arguments.tailrace}
-        if "floor" in arguments.tools and dataset == "orders":
-            tools["floor"] = floor
+        programs = {"tailrace": BUILD / "tailrace"} if "tailrace" in arguments.tools else {}
+        programs |= {str(path): path.resolve() for path in arguments.tailrace}
+        rival = None
         if "debezium" in arguments.tools:
             is_large = dataset in DATASETS and DATASETS[dataset].is_large
             extra = debezium.TUNING_FOR_LARGE_EVENTS if is_large else {}
             rival = running.enter_context(debezium.start(debezium.TUNING | extra))
-            tools["debezium"] = rival.run
         for name in names:
-            workload = phases[WORKLOADS[name][1]]
-            if "debezium" in tools:
+            workload, in_json = phases[WORKLOADS[name][1]], name in IN_JSON
+            tools: dict[str, Tool] = {
+                title: partial(tailrace, program, in_json) for title, program in programs.items()
+            }
+            if "floor" in arguments.tools and dataset == "orders" and not in_json:
+                tools["floor"] = floor
+            if rival:
+                tools["debezium"], rival.writes_json = rival.run, in_json
                 rival.warm_up(workload, arguments.warm_up)
             results[name] = alternate(name, workload, tools, arguments.runs)
     return results

@@ -16,24 +16,29 @@ use crate::{
 Examples:
   tailrace init --host db.example.com --database shop --user tailrace
   tailrace init --connection-string 'Server=tcp:db.example.com,1433;Database=shop;User ID=tailrace'
-  tailrace init --connection-string 'jdbc:sqlserver://db.example.com;databaseName=shop;user=tailrace'"
+  tailrace init --connection-string 'jdbc:sqlserver://db.example.com;databaseName=shop;user=tailrace'
+  tailrace init --from-debezium connector.json
+  tailrace init --from-debezium http://connect.example.com:8083/connectors/shop"
 )]
 pub struct Arguments {
     /// The server: host, host,port or host\instance
-    #[arg(long, required_unless_present = "connection_string")]
+    #[arg(long, required_unless_present_any = ["connection_string", "from_debezium"])]
     host: Option<String>,
     /// The server's TCP port [default: 1433]
     #[arg(long)]
     port: Option<u16>,
     /// The database to read. Repeat it, or give a pattern such as 'tenant_*', to read many into one set of tables
-    #[arg(long, required_unless_present = "connection_string")]
+    #[arg(long, required_unless_present_any = ["connection_string", "from_debezium"])]
     database: Vec<String>,
     /// A SQL login, DOMAIN\name, or a service principal's client id
-    #[arg(long, required_unless_present = "connection_string")]
+    #[arg(long, required_unless_present_any = ["connection_string", "from_debezium"])]
     user: Option<String>,
     /// An ADO.NET or JDBC connection string. The other options override its values
     #[arg(long, value_name = "STRING")]
     connection_string: Option<String>,
+    /// Replace a Debezium connector: its JSON file, or its URL in Kafka Connect, which gives its offsets too
+    #[arg(long, value_name = "FILE_OR_URL")]
+    from_debezium: Option<String>,
     /// The Entra ID tenant of a service principal
     #[arg(long, value_name = "ID")]
     tenant_id: Option<String>,
@@ -49,12 +54,12 @@ pub struct Arguments {
     /// The pipeline's name, which is the prefix of its topics [default: the database's name]
     #[arg(long)]
     name: Option<String>,
-    /// Kafka's bootstrap brokers, separated by commas
-    #[arg(long, value_name = "HOST:PORT", default_value = "localhost:9092")]
-    brokers: String,
-    /// The schema registry's URL
-    #[arg(long, value_name = "URL", default_value = "http://localhost:8081")]
-    registry: String,
+    /// Kafka's bootstrap brokers, separated by commas [default: localhost:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    brokers: Option<String>,
+    /// A schema registry's URL, for other programs that are to decode the events
+    #[arg(long, value_name = "URL")]
+    registry: Option<String>,
     /// Overwrite the pipeline file if it exists
     #[arg(long)]
     force: bool,
@@ -64,6 +69,7 @@ impl Arguments {
     pub async fn run(self, path: &Path) -> Result<String> {
         let connection = Connection {
             string: self.connection_string,
+            properties: Default::default(),
             host: self.host,
             port: self.port,
             databases: self.database,
@@ -73,7 +79,7 @@ impl Arguments {
             hostname_in_certificate: self.hostname_in_certificate,
             trust_server_certificate: self.trust_server_certificate,
         };
-        let Self { name, brokers, registry, force: overwrite, .. } = self;
-        init(path, Request { connection, name, brokers, registry, overwrite }).await
+        let Self { name, from_debezium, brokers, registry, force: overwrite, .. } = self;
+        init(path, Request { connection, name, from_debezium, brokers, registry, overwrite }).await
     }
 }

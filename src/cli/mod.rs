@@ -94,6 +94,9 @@ enum Command {
         table: Pattern,
         #[command(flatten)]
         databases: Chosen,
+        /// Keep the rows of a CDC table out of its Debezium topic, unless that has missed changes too
+        #[arg(long)]
+        sink_only: bool,
     },
     /// Accept a different source database or target after the pipeline file has changed
     #[command(
@@ -188,8 +191,7 @@ impl Command {
     /// Which sections of the pipeline file the command uses.
     fn needs(&self) -> Needs {
         match self {
-            Command::Check(arguments) => Needs { source: true, sink: !arguments.sql },
-            Command::Run(_) | Command::Verify(_) | Command::Rebind(_) | Command::Selftest(_) => {
+            Command::Check(_) | Command::Run(_) | Command::Verify(_) | Command::Rebind(_) | Command::Selftest(_) => {
                 Needs { source: true, sink: true }
             }
             Command::Source(_) => Needs { source: true, sink: false },
@@ -239,6 +241,9 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
             return ops::tail::tail(&pipeline()?, events, from, once, on_signal()?, io::stdout()).await.map(|()| None);
         }
         Command::Init(arguments) => arguments.run(&cli.config).await?,
+        Command::Check(arguments) if arguments.sql => {
+            return arguments.run(&config::load_source_alone(&cli.config)?).await.map(|()| None);
+        }
         Command::Check(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
         Command::Replay(arguments) => arguments.run(Arc::new(pipeline()?)).await?,
         Command::Verify(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
@@ -254,8 +259,8 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
             if json { serde_json::json!({"services": services}).to_string() } else { ops::status::describe(&services) }
         }
         Command::Wait(arguments) => arguments.run(&pipeline()?).await?,
-        Command::Snapshot { table, databases } => {
-            ops::snapshot::request(&Cluster::new(&pipeline()?)?, &table, databases.into()).await?
+        Command::Snapshot { table, databases, sink_only } => {
+            ops::snapshot::request(&Cluster::new(&pipeline()?)?, &table, databases.into(), sink_only).await?
         }
         Command::Rebind(databases) => ops::rebind::rebind(&pipeline()?, &databases.into()).await?,
         Command::Ddl(Ddl::List) => ops::ddl::list(&pipeline()?).await?,

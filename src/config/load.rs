@@ -28,13 +28,30 @@ pub struct Needs {
 
 pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
     let document = Document { path, text: &read(path)? };
+    let root = document.parse()?;
+    resolve(&document, root, needs)
+}
+
+/// Loads a file for a command that contacts only the source, and so needs no section but `[source]`. Without
+/// `[[tables]]`, all tables are selected.
+pub fn load_source_alone(path: &Path) -> Result<Pipeline> {
+    const DEFAULTS: &str = "name = 'tailrace'\nkafka.brokers = 'unused'\ntables = [{ name = '*' }]";
+    let document = Document { path, text: &read(path)? };
     let mut root = document.parse()?;
+    for (key, value) in DeTable::parse(DEFAULTS).expect("the defaults are TOML").into_inner() {
+        root.get_mut().entry(key).or_insert(value);
+    }
+    resolve(&document, root, Needs { source: true, sink: false })
+}
+
+fn resolve(document: &Document<'_>, mut root: Spanned<DeTable<'_>>, needs: Needs) -> Result<Pipeline> {
     let (mut substitution, mut unusable) = (Substitution::new(document.directory()), Vec::new());
     let sink_name = sink_name(root.get_ref(), document.directory());
     for (key, value) in root.get_mut().iter_mut() {
         match (substitution.apply(&[key.get_ref()], value), key.get_ref().as_ref()) {
             (Err(_), "source") if !needs.source => unusable.push("source"),
             (Err(_), "sink") if !needs.sink => unusable.push("sink"),
+            (Err(_), "debezium") if !needs.source => unusable.push("debezium"),
             (Err(_), "functions") => unusable.push("functions"),
             (outcome, _) => outcome.map_err(|mistake| document.locate(mistake))?,
         }
@@ -45,7 +62,7 @@ pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
     let dropped_sink = sink_name.filter(|_| unusable.contains(&"sink"));
     unusable.into_iter().for_each(|section| _ = root.get_mut().remove(section));
     let source_span = root.get_ref().get("source").map(Spanned::span);
-    let mut pipeline = Pipeline { dropped_sink, ..deserialize(&document, root, &substitution)? };
+    let mut pipeline = Pipeline { dropped_sink, ..deserialize(document, root, &substitution)? };
     checked.map_err(|mistake| document.locate(mistake))?;
 
     if let Some(source) = &mut pipeline.source {
@@ -60,8 +77,10 @@ pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
         account.oauth.iter_mut().for_each(|client| client.resolve_paths(document.directory()));
     }
     resolve_paths(document.directory(), pipeline.source.as_mut(), pipeline.sink.as_mut());
-    substitution.prefer_token_file(&mut pipeline.registry.token, &mut pipeline.registry.token_file);
-    pipeline.registry.resolve_paths(document.directory());
+    if let Some(registry) = &mut pipeline.registry {
+        substitution.prefer_token_file(&mut registry.token, &mut registry.token_file);
+        registry.resolve_paths(document.directory());
+    }
     pipeline.kafka.resolve(document.directory()).map_err(|problem| document.mistake(None, &problem))?;
     if needs.source && pipeline.source.is_some() && pipeline.tables.is_empty() {
         return Err(document
@@ -72,7 +91,8 @@ pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
         .as_ref()
         .is_none_or(|source| source.hash_key.as_ref().is_some_and(|key| !key.expose().is_empty()));
     let mistake = pipeline.tables.mistake(has_hash_key).or_else(|| pipeline.sharing_mistake());
-    match mistake.or(pipeline.registry.mistake().map(str::to_owned)) {
+    let mistake = mistake.or_else(|| pipeline.debezium.as_ref()?.mistake(&pipeline));
+    match mistake.or_else(|| pipeline.registry.as_ref()?.mistake().map(str::to_owned)) {
         Some(problem) => Err(document.mistake(None, &problem)),
         None => Ok(pipeline),
     }

@@ -6,6 +6,7 @@
 //! The doc comments of the sections' fields are the descriptions that `tailrace schema` prints, so they address users.
 
 mod databases;
+pub mod debezium;
 mod defaults;
 mod direct;
 mod document;
@@ -28,6 +29,7 @@ mod sqlserver;
 mod substitution;
 mod tables;
 
+pub use debezium::Debezium;
 pub use direct::{DirectConfig, ExtraSection};
 pub use files::{piped, read_file, read_text};
 pub use functions::Functions;
@@ -35,7 +37,7 @@ pub use hook::Hook;
 pub use http::Http;
 pub use kafka::{Aws, Kafka, KafkaLogin, TokenOrigin};
 pub use kerberos::Kerberos;
-pub use load::{Needs, load, load_direct};
+pub use load::{Needs, load, load_direct, load_source_alone};
 pub use oauth::OAuth;
 pub use pipeline::Pipeline;
 pub use registry::Registry;

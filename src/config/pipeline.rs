@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Connection, Functions, Http, Kafka, Registry, Sink, Source, Tables, scalars, sink};
+use super::{Connection, Debezium, Functions, Http, Kafka, Registry, Sink, Source, Tables, scalars, sink};
 use crate::model::{Error, Result};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -19,8 +19,10 @@ pub struct Pipeline {
     pub tables: Tables,
     /// The Kafka cluster that holds the events.
     pub kafka: Kafka,
-    /// The schema registry.
-    pub registry: Registry,
+    /// A schema registry, through which other programs can decode the events. Tailrace itself needs none.
+    pub registry: Option<Registry>,
+    /// Makes the source also write Debezium's topics, for the consumers of a connector that it replaces.
+    pub debezium: Option<Debezium>,
     /// Where the events are loaded. A file that only runs a source needs none.
     pub sink: Option<Sink>,
     /// Serves the status page, metrics and health checks.
@@ -41,6 +43,11 @@ impl Pipeline {
 
     pub fn sink(&self) -> Result<&Sink> {
         self.sink.as_ref().ok_or_else(sink::no_destination)
+    }
+
+    /// Empty if there is no registry.
+    pub fn registry_url(&self) -> &str {
+        self.registry.as_ref().map_or("", |registry| &registry.url)
     }
 
     /// The sink's name, which is known even without the target's secrets.

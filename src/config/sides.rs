@@ -53,6 +53,10 @@ const SIDES: [Side; 2] = [
 ];
 
 pub(super) fn check(root: &DeTable<'_>) -> Result<(), Mistake> {
+    if let Some(section) = root.get("debezium").filter(|_| !root.contains_key("source")) {
+        let problem = "only the source acts on [debezium], and this file has no [source]. Move it to the source's file";
+        return Err(Mistake::new(section.span(), problem.to_owned()));
+    }
     for Side { name, table_keys, kafka_keys, caveat } in SIDES.iter().filter(|side| !root.contains_key(side.name)) {
         let kafka = root.get("kafka").map(|kafka| kafka.get_ref()).and_then(DeValue::as_table);
         let sections = entries(root).map(|entry| (entry, table_keys)).chain(kafka.map(|kafka| (kafka, kafka_keys)));

@@ -2,5 +2,6 @@
 //! commands print.
 
 pub mod avro;
+pub mod debezium;
 pub mod json;
 pub mod registry;

@@ -46,7 +46,8 @@ struct ExpectedRecord {
 /// Records a loss in each checkpoint whose topics no longer end the way that it says.
 ///
 /// No producer may be writing these tables during the check.
-pub async fn find_losses(cluster: &Arc<Cluster>, checkpoints: Vec<&mut Checkpoint>) -> Result<()> {
+pub async fn find_losses(cluster: &Arc<Cluster>, mut checkpoints: Vec<&mut Checkpoint>) -> Result<()> {
+    checkpoints.retain(|checkpoint| checkpoint.has_own_events());
     let counts = join_all(checkpoints.iter().map(|checkpoint| cluster.partition_count(&checkpoint.topic))).await;
     let mut present = Vec::new();
     for (checkpoint, count) in checkpoints.into_iter().zip(counts) {

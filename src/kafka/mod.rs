@@ -13,6 +13,7 @@ pub mod membership;
 pub mod publisher;
 
 pub mod continuity;
+pub mod tails;
 pub mod journal;
 
 pub mod checkpoints;
@@ -27,6 +28,7 @@ mod client;
 pub mod topics;
 
 mod admin;
+pub mod connect;
 pub mod login;
 
 pub use admin::{AdminError, TopicSpec};

@@ -145,6 +145,12 @@ impl Reader {
         })
     }
 
+    /// Makes [`Reader::catch_up`] stop at these offsets, where they come before the partitions' ends.
+    pub fn ending_at(mut self, ends: &[i64]) -> Reader {
+        self.ends.iter_mut().zip(ends).for_each(|(end, earlier)| *end = *earlier.min(end));
+        self
+    }
+
     fn failed(&self, error: &KafkaError) -> Error {
         self.cluster.failure(&format!("read {}", self.subject), error)
     }

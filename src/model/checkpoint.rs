@@ -29,12 +29,13 @@ pub use self::{
     partitions::{ChangeCounts, Partitions},
 };
 use super::{
-    FORMAT, Lsn, Parameter, Shape, StreamName, TableName,
+    FORMAT, Lsn, Parameter, Result, Shape, StreamName, TableName,
     binding::Binding,
     change::Change,
     continuity::SourceContinuity,
     control::{ControlEvent, ControlKind},
     cursor::{CdcCursor, Cursor, Mode, TrackingCursor},
+    debezium::{DebeziumState, no_own_events},
     hash::random_id,
     tenant::{SharedEvent, Sharing, Tenancy},
     types::TimePrecision,
@@ -130,6 +131,9 @@ pub struct Checkpoint {
     /// Set in a tenant's checkpoint. Its epochs and `seq`s are its own, and appear in no event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenancy: Option<Tenancy>,
+    /// Set if the table's changes also go to a topic in Debezium's format.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub debezium: Option<Box<DebeziumState>>,
 }
 
 /// A snapshot reads each row at another moment, so a CDC table's copy matches no one commit until the stream has passed
@@ -278,6 +282,7 @@ impl Checkpoint {
             caught_up_at: None,
             sharing: None,
             tenancy: None,
+            debezium: None,
         }
     }
 
@@ -317,6 +322,15 @@ impl Checkpoint {
             Consistency::From(lsn) if self.snapshot.is_none() => Some(lsn),
             _ => None,
         }
+    }
+
+    /// False if the table's changes go only to its Debezium topic. `topic` then need not exist.
+    pub fn has_own_events(&self) -> bool {
+        !self.ends.is_empty()
+    }
+
+    pub fn require_own_events(&self) -> Result<()> {
+        if self.has_own_events() { Ok(()) } else { Err(no_own_events().at(&self.table)) }
     }
 
     pub fn cdc(&self) -> &CdcCursor {

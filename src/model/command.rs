@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Databases, Parameter, StreamName, TableName, binding::Binding, control::ControlEvent, format_for, pattern::Pattern,
+    Databases, Parameter, StreamName, TableName, binding::Binding, control::ControlEvent, debezium::Takeover, format_for, pattern::Pattern,
     sharding::Profile,
 };
 
@@ -27,6 +27,9 @@ pub struct Command {
     /// Narrows the request to some of the pipeline's `databases`.
     #[serde(default, skip_serializing_if = "Databases::is_all")]
     pub databases: Databases,
+    /// The rows of the requested snapshot stay out of Debezium's topics.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_sink: bool,
     #[serde(flatten)]
     pub request: Request,
 }
@@ -53,6 +56,8 @@ pub enum Request {
     Rebind(Binding),
     /// Records the profile of the pipeline file that a process has started with.
     Serve(Profile),
+    /// Records what Debezium's topics held before the pipeline wrote to them.
+    TakeOver(Takeover),
     /// Asks one sink not to write to `target` while a replay does, until `until_ms` milliseconds after 1970.
     Replay { sink: String, target: TableName, until_ms: i64 },
 }
@@ -87,7 +92,7 @@ pub struct Commands {
 
 impl Command {
     pub fn new(table: TableName, databases: Databases, request: Request) -> Command {
-        Command { format: format_for(!databases.is_all()), table, databases, request }
+        Command { format: format_for(!databases.is_all()), table, databases, is_for_sink: false, request }
     }
 
     /// A shared table as a whole is concerned only by a command that is not narrowed.
@@ -110,6 +115,7 @@ impl Command {
             (Snapshot, Repair(_)) => {
                 self.table == earlier.table && (self.databases.is_all() || self.databases == earlier.databases)
             }
+            (TakeOver(_), _) => false,
             _ => self == earlier,
         }
     }
@@ -187,6 +193,20 @@ impl Commands {
 
     pub fn wants_snapshot<'a>(&'a self, table: impl Into<StreamName<'a>>, since: i64) -> bool {
         self.for_table(table).any(|(offset, request)| offset >= since && *request == Request::Snapshot)
+    }
+
+    /// As [`Commands::wants_snapshot`], for a snapshot that Debezium's topics are to get too.
+    pub fn wants_snapshot_for_all(&self, table: StreamName<'_>, since: i64) -> bool {
+        let is_wanted = |it: &Command| it.request == Request::Snapshot && !it.is_for_sink && it.concerns(table);
+        self.entries.iter().any(|(offset, command)| *offset >= since && is_wanted(command))
+    }
+
+    /// The first record counts. A process that wrote a later one may have seen this pipeline's own records.
+    pub fn takeover(&self, topic_prefix: &str, database: &str) -> Option<&Takeover> {
+        self.entries.iter().find_map(|(_, command)| match &command.request {
+            Request::TakeOver(it) if it.topic_prefix == topic_prefix && it.database == database => Some(it),
+            _ => None,
+        })
     }
 
     /// The offset of the latest [`Request::Wait`] that concerns the table.

@@ -21,6 +21,15 @@ impl Lsn {
         Some(Lsn(bytes))
     }
 
+    /// What [`fmt::Display`] writes, in ASCII.
+    pub fn notation(self) -> [u8; 22] {
+        let mut text = [b':'; 22];
+        for (bytes, at) in self.0.chunks(4).zip([0, 9, 18]) {
+            hex::encode_to_slice(bytes, &mut text[at..at + 2 * bytes.len()]).expect("two digits a byte");
+        }
+        text
+    }
+
     pub fn next(self) -> Lsn {
         self.offset(1)
     }
@@ -40,11 +49,7 @@ impl Lsn {
 /// The same notation as Debezium's, so a user can copy a position from there.
 impl fmt::Display for Lsn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = [b':'; 22];
-        for (bytes, at) in self.0.chunks(4).zip([0, 9, 18]) {
-            hex::encode_to_slice(bytes, &mut text[at..at + 2 * bytes.len()]).expect("two digits a byte");
-        }
-        f.write_str(str::from_utf8(&text).expect("hex is ASCII"))
+        f.write_str(str::from_utf8(&self.notation()).expect("hex is ASCII"))
     }
 }
 

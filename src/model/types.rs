@@ -177,6 +177,10 @@ impl SqlType {
             || self.is_legacy_large()
     }
 
+    pub fn is_clr(self) -> bool {
+        matches!(self, HierarchyId | Geography | Geometry)
+    }
+
     /// Whether this is `text`, `ntext` or `image`. CDC's before images never have the values of those types.
     pub fn is_legacy_large(self) -> bool {
         matches!(self, Text | NText | Image)

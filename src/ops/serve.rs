@@ -36,7 +36,7 @@ pub async fn serve(pipeline: Arc<Pipeline>, needs: Needs, once: bool, shutdown: 
 
     let source = async {
         let Some(run) = &source_run else { return Ok(()) };
-        let registry = Arc::new(Registry::new(&pipeline.registry)?);
+        let registry = Arc::new(Registry::new(pipeline.registry.as_ref())?);
         let source = Box::pin(source::run(pipeline.clone(), cluster.clone(), run.clone()));
         run_service(&pipeline, &cluster, run, journal::with_summaries(&cluster, &registry, run, source)).await
     };

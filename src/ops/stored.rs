@@ -26,6 +26,6 @@ pub async fn control(pipeline: &Pipeline, cluster: &Arc<Cluster>) -> Result<Cont
     if cluster.partition_count(&cluster.topics.control().name).await?.is_none() {
         return Ok(ControlLog::default());
     }
-    let registry = Arc::new(Registry::new(&pipeline.registry)?);
+    let registry = Arc::new(Registry::new(pipeline.registry.as_ref())?);
     journal::control(cluster, &registry, Until::LastStableOffset).await?.with(ControlLog::clone)
 }

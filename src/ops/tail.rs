@@ -55,6 +55,7 @@ pub async fn tail(
     databases::select_published(&chosen, &stored)?;
     let Checkpoints { tables: known, .. } = { stored };
     let table = table_argument::resolve(pattern, known.keys())?;
+    known[table].require_own_events()?;
     let topic = &known[table].topic;
     let reader = Reader::open(&cluster, topic, from, Until::LastStableOffset)
         .await?
@@ -62,7 +63,7 @@ pub async fn tail(
     let mut printer = Printer {
         table: table.clone(),
         databases: chosen,
-        control: journal::control(&cluster, &Arc::new(Registry::new(&pipeline.registry)?), Until::LastStableOffset)
+        control: journal::control(&cluster, &Arc::new(Registry::new(pipeline.registry.as_ref())?), Until::LastStableOffset)
             .await?,
         decoder: TableDecoder::new(table, []),
         out: BufWriter::with_capacity(1 << 16, out),

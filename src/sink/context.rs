@@ -40,7 +40,7 @@ pub struct Sink {
 
 impl Sink {
     pub fn new(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Result<Sink> {
-        let registry = Arc::new(Registry::new(&pipeline.registry)?);
+        let registry = Arc::new(Registry::new(pipeline.registry.as_ref())?);
         let pool = Arc::new(SessionPool::new(&pipeline.name, pipeline.sink()?)?);
         Ok(Sink { pipeline, cluster, registry, pool, run, owner: new_owner() })
     }

@@ -1,6 +1,7 @@
 //! The connections, settings and limits that the tasks of all tables share.
 
 use std::{
+    collections::BTreeMap,
     ops::Deref,
     sync::Arc,
     time::{Duration, Instant},
@@ -16,6 +17,7 @@ use super::{
     reporter::Reporter,
     schemas::Schemas,
     shared::{Receipt, Tenant},
+    transaction_index::TransactionIndex,
 };
 use crate::{
     config::{self, Pipeline},
@@ -67,6 +69,9 @@ pub struct Context {
     pub partition_poller: PartitionPoller,
     pub reporter: Reporter,
     pub ending: Ending,
+    pub transactions: TransactionIndex,
+    /// The table that each of Debezium's topics belongs to. It is locked while the topics are surveyed.
+    pub debezium_topics: Mutex<BTreeMap<String, TableName>>,
     /// The last wait for the capture job on behalf of commands.
     pub command_wait: Mutex<Option<CommandWait>>,
 }
@@ -99,6 +104,8 @@ impl Context {
             partition_poller: PartitionPoller::default(),
             reporter: Reporter::default(),
             ending: Ending::default(),
+            transactions: TransactionIndex::default(),
+            debezium_topics: Mutex::default(),
             command_wait: Mutex::default(),
         })
     }

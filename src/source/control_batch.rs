@@ -4,7 +4,7 @@ use tracing::{info, warn};
 
 use super::{context::Context, shared::Receipt};
 use crate::{
-    kafka::publisher::{Batch, Events},
+    kafka::publisher::{Batch, Events, Records},
     metrics,
     model::{
         Result, Shape,
@@ -23,11 +23,24 @@ use crate::{
 pub struct ControlBatch {
     pub checkpoint: Box<Checkpoint>,
     events: Vec<ControlEvent>,
+    /// Who gets the rows, if the batch reloads the table.
+    pub audience: Audience,
+    /// A schema change in Debezium's format.
+    pub notice: Option<Records>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Everyone,
+    /// The consumers of the table's Debezium topic have its rows already.
+    Sink,
+    /// The table starts without a snapshot.
+    Nobody,
 }
 
 impl ControlBatch {
     pub fn new(checkpoint: &Checkpoint) -> Self {
-        Self { checkpoint: Box::new(checkpoint.clone()), events: Vec::new() }
+        Self { checkpoint: Box::new(checkpoint.clone()), events: Vec::new(), audience: Audience::Everyone, notice: None }
     }
 
     pub fn add(&mut self, kind: ControlKind) -> &mut ControlEvent {
@@ -69,7 +82,7 @@ impl ControlBatch {
 
     pub async fn publish(self, context: &Context, published: &mut Checkpoint) -> Result<()> {
         published.clone_from(&self.checkpoint);
-        let batch = Batch::new(Events::default(), self.events, self.checkpoint);
+        let batch = Batch::new(self.notice.map(Events::from).unwrap_or_default(), self.events, self.checkpoint);
         if let Some(Receipt { stream, hold }) = context.publish(batch).await? {
             (published.stream, published.hold) = (stream, hold);
         }

@@ -7,14 +7,14 @@ use rdkafka::Offset;
 use tracing::{info, warn};
 
 use super::{
-    control_batch::{ControlBatch, plain_ddl},
+    control_batch::{Audience, ControlBatch, plain_ddl},
+    debezium,
     interrupt::Interrupt,
     selection,
     table::Table,
     topic,
 };
 use crate::{
-    config::Start,
     model::{
         Result, Shape, TableName,
         change::Change,
@@ -48,6 +48,7 @@ pub async fn change_shape(
     changes.extend((reload == Some(Reason::Truncate)).then_some(Change::Truncate));
     changes.sort();
     changes.dedup();
+    let is_altered = !before.captured().eq(after.captured());
     if table.checkpoint.epoch > 0
         && (statement.is_some() || before != *after && reload.is_none() || !changes.is_empty())
     {
@@ -57,7 +58,7 @@ pub async fn change_shape(
         batch.add_ddl(&table.context, Ddl { changes, statement, before, renamed_to: None, dba_statement, subject });
     }
     match reload {
-        Some(Reason::First) if table.task.options.start != Start::Snapshot => _ = batch.add(ControlKind::Start),
+        Some(_) if batch.audience == Audience::Nobody => _ = batch.add(ControlKind::Start),
         Some(reason) => {
             batch.add_snapshot(reason, &selection::paging(&table.live, &table.task.options)?);
         }
@@ -76,7 +77,9 @@ pub async fn change_shape(
         // This reload satisfies every request made so far.
         batch.checkpoint.next_command = table.task.commands.with(|commands| commands.next_offset())?;
         reset_progress_for_reload(&mut batch.checkpoint);
+        debezium::reload::begin(table, &mut batch).await?;
     }
+    Box::pin(debezium::schema_changes::announce(table, &mut batch, is_altered)).await?;
     publish(table, batch).await
 }
 
@@ -91,12 +94,16 @@ pub async fn adopt_shape(table: &mut Table<'_>, shape: Shape) -> Result<(), Inte
 }
 
 pub async fn start_snapshot(table: &mut Table<'_>, reason: Reason) -> Result<(), Interrupt> {
-    change_shape(table, ControlBatch::new(table.checkpoint), table.checkpoint.shape.clone(), None, Some(reason)).await
+    let mut batch = ControlBatch::new(table.checkpoint);
+    batch.audience = debezium::reload::audience(table, reason)?;
+    change_shape(table, batch, table.checkpoint.shape.clone(), None, Some(reason)).await
 }
 
 /// Publishes the end of the snapshot, at which the sink deletes the rows that the snapshot did not replace.
 pub async fn end_snapshot(table: &mut Table<'_>) -> Result<(), Interrupt> {
+    Box::pin(debezium::reload::delete_missing_rows(table)).await?;
     let mut batch = ControlBatch::new(table.checkpoint);
+    batch.checkpoint.debezium.iter_mut().for_each(|state| state.is_snapshot_for_sink = false);
     let snapshot = batch.checkpoint.snapshot.take().expect("a snapshot is under way");
     batch.checkpoint.snapshot_ended_ms = now_ms();
     if batch.checkpoint.mode.is_cdc() {
@@ -185,7 +192,7 @@ async fn recheck_topic(table: &mut Table<'_>, reload: Option<Reason>) -> Result<
     let (cluster, publisher) = (&table.context.cluster, &table.context.publisher);
     match reload {
         None | Some(Reason::First) => return Ok(()),
-        _ if table.context.tenant.is_some() => return Ok(()),
+        _ if table.context.tenant.is_some() || !table.checkpoint.has_own_events() => return Ok(()),
         Some(Reason::Requested) => {}
         Some(_) if cluster.partition_count(&table.checkpoint.topic).await?.is_some() => return Ok(()),
         Some(_) => {}

@@ -7,6 +7,7 @@
 //! - `supervisor` runs one `task` for each selected table, and the `poller`s that all tables share.
 //! - A task alternates between its table's mode (`modes`), `snapshot` rounds and `repair` requests.
 //! - `epochs` publishes schema changes, and the start and end of snapshots.
+//! - `debezium` takes over a connector's topics, and writes there what is not a change of a row.
 //! - `table` holds a table's checkpoint and description, and publishes what `encoder` has made of its rows.
 //! - `reporter` says how far all tables are published, and `ending` brings those of a `--once` run to one commit.
 //! - [`preflight`] and [`selection`] decide how a table is read, and which of its columns.
@@ -16,6 +17,7 @@ pub mod capture_instances;
 pub mod capture_job;
 mod context;
 mod control_batch;
+mod debezium;
 mod encoder;
 mod ending;
 mod epochs;
@@ -39,6 +41,7 @@ mod table;
 mod task;
 mod tenants;
 mod topic;
+mod transaction_index;
 mod unique_keys;
 
 pub use recovery::run;

@@ -11,6 +11,7 @@ use tracing::info;
 use super::{
     binding::{self, SourceDatabase},
     context::{Context, Services},
+    debezium,
     limits::Limits,
     pace::Pace,
     preflight,
@@ -64,7 +65,8 @@ enum Origin {
 type Supervision = BoxFuture<'static, Result<()>>;
 
 pub async fn run(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Result<()> {
-    let registry = Arc::new(Registry::new(&pipeline.registry)?);
+    let registry = Arc::new(Registry::new(pipeline.registry.as_ref())?);
+    debezium::refuse_running_connector(&pipeline).await?;
     let (group, profile) = (cluster.topics.source_members(), membership::source_profile(&pipeline)?);
     let mut source = Source {
         pipeline,

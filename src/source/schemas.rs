@@ -28,7 +28,7 @@ impl Schemas<'_> {
         let Checkpoint { topic, database, table, stream, .. } = checkpoint;
         let layout = Layout::new(&checkpoint.shape, self.time_precision);
         // A tenant's events are encoded again before they reach Kafka, so their own schema is of no use to anyone.
-        if checkpoint.tenancy.is_some() {
+        if checkpoint.tenancy.is_some() || !checkpoint.has_own_events() {
             return Ok((Writer::new(layout, None, 0, database, table, *stream), None));
         }
         let value = async { self.register_part(topic, "value", &layout.value_schema(topic)).await };

@@ -58,6 +58,19 @@ impl Projection {
         self.columns.len() - 1
     }
 
+    /// Also selects the bytes in which SQL Server stores the last column's value, which is of a CLR type.
+    pub fn push_serialized(&mut self) {
+        let Some((Some(column), expression)) = self.columns.last().zip(self.expressions.last_mut()) else { return };
+        let length = if column.sql_type.is_large() { "max" } else { "892" };
+        *expression += &format!(", CAST({} AS varbinary({length}))", column.source);
+        self.cells += 1;
+    }
+
+    /// What [`Projection::push_serialized`] has selected for a column.
+    pub fn serialized<'a>(&self, row: &'a Row, index: usize) -> Value<'a> {
+        self.cell_of(row, index).map_or(Value::Null, |cell| row.value(cell + 1))
+    }
+
     /// A column's value, in a form that the server compares exactly.
     pub fn comparable(&self, index: usize) -> Option<String> {
         self.columns[index].as_ref().map(|column| types::comparable(column.sql_type, &column.source))
@@ -77,7 +90,7 @@ impl Projection {
     /// stored size.
     pub fn oversize(&self, row: &Row) -> Option<(usize, usize)> {
         let (cell, size) = row.oversize(self.first_cell..self.end())?;
-        Some((self.columns.iter().position(|column| column.as_ref().is_some_and(|it| it.cell == cell))?, size))
+        Some((self.columns.iter().rposition(|column| column.as_ref().is_some_and(|it| it.cell <= cell))?, size))
     }
 
     /// The cell that has a column's value.

@@ -34,6 +34,12 @@ pub fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(bytes);
 }
 
+/// How many leading bytes the shortest two's complement that keeps the sign bit can do without.
+#[inline]
+pub fn spare_bytes(unscaled: i128) -> usize {
+    ((unscaled ^ (unscaled >> 127)).leading_zeros() as usize - 1) / 8
+}
+
 /// Writes a non-null value. A value that does not fit `encoding` is an error, but any value can be written as a string.
 #[inline(always)]
 pub fn write(encoding: Encoding, value: Value<'_>, scratch: &mut String, out: &mut Vec<u8>) -> Result<(), Malformed> {
@@ -43,9 +49,7 @@ pub fn write(encoding: Encoding, value: Value<'_>, scratch: &mut String, out: &m
         (Encoding::Float, Value::Real(number)) => out.extend(number.to_le_bytes()),
         (Encoding::Double, Value::Float(number)) => out.extend(number.to_le_bytes()),
         (Encoding::Decimal(_, expected), Value::Decimal { unscaled, scale }) if scale == expected => {
-            // The shortest two's complement that keeps the sign bit.
-            let spare_bits = (unscaled ^ (unscaled >> 127)).leading_zeros() as usize - 1;
-            write_bytes(&unscaled.to_be_bytes()[spare_bits / 8..], out);
+            write_bytes(&unscaled.to_be_bytes()[spare_bytes(unscaled)..], out);
         }
         (Encoding::Bytes, Value::Bytes(bytes)) => write_bytes(bytes, out),
         (Encoding::String, Value::Text(text)) => write_bytes(text.as_bytes(), out),

@@ -36,12 +36,16 @@ pub struct Image {
     bytes: Vec<u8>,
     spans: Vec<Range<usize>>,
     scratch: String,
+    /// For fields of CLR types, by index: the bytes in which SQL Server stores the value. Only Debezium's format has
+    /// those.
+    pub serialized: Vec<(usize, Vec<u8>)>,
 }
 
 impl Image {
     pub fn clear(&mut self) {
         self.bytes.clear();
         self.spans.clear();
+        self.serialized.clear();
     }
 
     /// Adds the next field.
@@ -68,6 +72,12 @@ impl Image {
     /// One encoded field.
     pub fn field(&self, index: usize) -> &[u8] {
         &self.bytes[self.spans[index].clone()]
+    }
+
+    /// One field, decoded.
+    #[inline(always)]
+    pub fn value(&self, index: usize, field: &Field) -> Result<Value<'_>, Malformed> {
+        read_field(field, &mut Reader(self.field(index)))
     }
 
     /// The index and the size of the largest field.
@@ -236,13 +246,18 @@ impl<'a> Trailer<'a> {
     }
 }
 
+#[inline(always)]
+fn read_field<'a>(field: &Field, reader: &mut Reader<'a>) -> Result<Value<'a>, Malformed> {
+    if field.in_key || reader.is_present()? { reader.value(field.encoding) } else { Ok(Value::Null) }
+}
+
 fn read_row<'a>(layout: &Layout, reader: &mut Reader<'a>) -> Result<Option<Vec<Value<'a>>>, Malformed> {
     if !reader.is_present()? {
         return Ok(None);
     }
     let mut row = Vec::with_capacity(layout.fields.len());
     for field in &layout.fields {
-        row.push(if field.in_key || reader.is_present()? { reader.value(field.encoding)? } else { Value::Null });
+        row.push(read_field(field, reader)?);
     }
     Ok(Some(row))
 }

@@ -14,7 +14,7 @@ pub mod translation;
 
 pub use datum::Malformed;
 
-fn write_frame(schema_id: u32, out: &mut Vec<u8>) {
+pub fn write_frame(schema_id: u32, out: &mut Vec<u8>) {
     out.push(0);
     out.extend(schema_id.to_be_bytes());
 }

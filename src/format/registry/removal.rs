@@ -5,15 +5,15 @@ use std::collections::{BTreeSet, HashSet};
 use http::{Method, StatusCode};
 use serde::de::IgnoredAny;
 
-use super::{NO_SUCH_SUBJECT, Registry, SOFT_DELETED, subjects_from};
+use super::subjects::{NO_SUCH_SUBJECT, SOFT_DELETED, Subjects, subjects_from};
 use crate::model::Result;
 
 /// Apicurio silently cuts its list of subjects at this length.
 const FULL_LIST: usize = 1000;
 
-impl Registry {
+impl Subjects {
     /// The key and value subjects of these topics, sorted. Side subjects and soft-deleted subjects are included.
-    pub async fn subjects_of(&self, topics: &[String]) -> Result<Vec<String>> {
+    pub async fn of_topics(&self, topics: &[String]) -> Result<Vec<String>> {
         let own: HashSet<String> =
             topics.iter().flat_map(|topic| ["key", "value"].map(|part| format!("{topic}-{part}"))).collect();
         let listed: Option<Vec<String>> = match self.client.request(Method::GET, "subjects?deleted=true").await {

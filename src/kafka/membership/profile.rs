@@ -31,7 +31,7 @@ pub fn source_profile(pipeline: &Pipeline) -> Result<Profile> {
             source.manage_capture_instances,
             &source.ddl,
         ),
-        (&pipeline.registry.url, pipeline.kafka.max_event_bytes()),
+        (pipeline.registry_url(), pipeline.kafka.max_event_bytes()),
     );
     let entries = pipeline.tables.entries().map(|(name, options)| Entry {
         name: name.clone(),
@@ -42,9 +42,10 @@ pub fn source_profile(pipeline: &Pipeline) -> Result<Profile> {
     // A process must read every database of the tables that it has, so those with other `databases` share none.
     let servers = source.by_server().into_iter().filter(|_| source.has_many_databases());
     let databases: String = servers.map(|it| format!("{:?}", (it.databases, it.prefix))).collect();
+    let debezium = pipeline.debezium.as_ref().map(|section| format!("{section:?}")).unwrap_or_default();
     Ok(Profile {
         service: SOURCE.to_owned(),
-        settings: stable_hash(&format!("{settings:?}{databases}")),
+        settings: stable_hash(&format!("{settings:?}{databases}{debezium}")),
         entries: entries.collect(),
     })
 }
@@ -56,7 +57,7 @@ pub fn sink_profile(pipeline: &Pipeline) -> Result<Profile> {
         true => vec![entry("*".parse().expect("a pattern"), None)],
         false => pipeline.tables.entries().map(|(name, options)| entry(name.clone(), options_hash(options))).collect(),
     };
-    let settings = stable_hash(&format!("{:?}", (&sink.target, &sink.ddl, &pipeline.registry.url)));
+    let settings = stable_hash(&format!("{:?}", (&sink.target, &sink.ddl, pipeline.registry_url())));
     Ok(Profile { service: sink_service(&sink.name), settings, entries })
 }
 

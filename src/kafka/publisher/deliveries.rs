@@ -4,6 +4,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{Mutex, MutexGuard},
     time::Instant,
 };
@@ -16,7 +17,7 @@ use rdkafka::{
 };
 
 use crate::{
-    kafka::Logger,
+    kafka::{Logger, client::metadata::Partition},
     model::{
         TableName,
         continuity::{RecordId, SourceContinuity},
@@ -44,6 +45,25 @@ pub struct Stream {
     pub in_flight_since: Instant,
     /// How many bytes each partition has been given since then.
     pub enqueued: BTreeMap<i32, usize>,
+    /// Only for a topic in Debezium's format, which has no digests: for each partition, the number of the transaction
+    /// that last wrote there.
+    pub written_in: Option<Vec<Option<u64>>>,
+}
+
+impl Stream {
+    pub fn new(table: &TableName, topic: &str) -> Stream {
+        Stream {
+            table: table.clone(),
+            topic: topic.to_owned(),
+            id: 0,
+            ends: Vec::new(),
+            continuity: SourceContinuity::default(),
+            in_flight: 0,
+            in_flight_since: Instant::now(),
+            enqueued: BTreeMap::new(),
+            written_in: None,
+        }
+    }
 }
 
 /// What happened to the EndTxn requests of one commit. When one goes unanswered, librdkafka sends another by itself,
@@ -76,6 +96,10 @@ pub struct DeliveryState {
     pub commit: CommitRequests,
     /// The memory of the change events that have been sent and not yet acknowledged.
     pub bytes_in_flight: usize,
+    /// The number of the open transaction.
+    pub transaction: u64,
+    /// Offsets of Debezium's topics that hold neither a record of ours nor the marker of one of our commits.
+    pub unexplained: Vec<(Partition, Range<i64>)>,
 }
 
 pub struct Deliveries {
@@ -123,11 +147,20 @@ impl ProducerContext for Deliveries {
                 return;
             }
             Ok(message) => {
-                let stream = &mut state.streams[tag];
+                let DeliveryState { streams, transaction, unexplained, .. } = &mut *state;
+                let stream = &mut streams[tag];
                 let (partition, offset) = (message.partition() as usize, message.offset());
                 if offset >= stream.ends[partition] {
-                    stream.ends[partition] = offset + 1;
-                    stream.continuity.add(partition, offset, message.payload().unwrap_or_default());
+                    let skipped = std::mem::replace(&mut stream.ends[partition], offset + 1)..offset;
+                    match &mut stream.written_in {
+                        None => stream.continuity.add(partition, offset, message.payload().unwrap_or_default()),
+                        Some(written_in) => {
+                            let has_marker = written_in[partition].replace(*transaction).is_some_and(|it| it != *transaction);
+                            if skipped.end - skipped.start > i64::from(has_marker) {
+                                unexplained.push(((stream.topic.clone(), message.partition()), skipped));
+                            }
+                        }
+                    }
                     stream.in_flight -= 1;
                     state.bytes_in_flight -= message.key_len() + message.payload_len() + RECORD_OVERHEAD;
                     return;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::enqueue::Outgoing;
+use super::{Records, enqueue::Outgoing, partitioner::partition_of};
 use crate::kafka::Record;
 
 /// All keys and values share one buffer, so adding an event needs no allocation of its own.
@@ -18,6 +18,8 @@ pub struct Events {
     pub key_digests: Vec<u8>,
     /// Records for other topics, which commit together with the events.
     pub side_records: Vec<Record>,
+    /// Records in Debezium's format, which commit together with the events.
+    pub debezium: Option<Records>,
     /// The memory that was reserved for very large rows, which stays reserved while their events are here.
     pub reserved: Vec<Arc<OwnedSemaphorePermit>>,
 }
@@ -28,10 +30,14 @@ struct RecordSpan {
     value_end: usize,
 }
 
+impl From<Records> for Events {
+    fn from(records: Records) -> Events {
+        Events { debezium: Some(records), ..Events::default() }
+    }
+}
+
 impl Events {
     /// Adds one event, whose key and value the closures append to the buffer. Returns the event's size.
-    ///
-    /// An event with no key goes to partition 0, which keeps a keyless table's events in order.
     pub fn push(
         &mut self,
         partitions: usize,
@@ -45,10 +51,10 @@ impl Events {
         let start = self.bytes.len();
         key(&mut self.bytes);
         let key_end = self.bytes.len();
-        let hash = if key_end == start { 0 } else { murmur2(&self.bytes[start..]) & 0x7fff_ffff };
+        let partition = partition_of(&self.bytes[start..], partitions) as i32;
         value(&mut self.bytes);
         self.records.push(RecordSpan {
-            partition: (hash as usize % partitions) as i32,
+            partition,
             key_end,
             value_end: self.bytes.len(),
         });
@@ -58,6 +64,7 @@ impl Events {
     /// Removes every event after the first `count`.
     pub fn truncate(&mut self, count: usize) {
         self.records.truncate(count);
+        self.debezium.iter_mut().for_each(|records| records.truncate(count));
         self.bytes.truncate(self.records.last().map_or(0, |record| record.value_end));
     }
 
@@ -66,7 +73,7 @@ impl Events {
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + self.debezium.as_ref().map_or(0, Records::size)
     }
 
     /// Each event's value, in the order in which they were added.
@@ -78,16 +85,17 @@ impl Events {
     pub fn successor(&mut self) -> Events {
         let (side_records, reserved) = (std::mem::take(&mut self.side_records), std::mem::take(&mut self.reserved));
         Events {
-            expected: (self.size() + 64 * self.count(), self.count()),
+            expected: (self.bytes.len() + 64 * self.count(), self.count()),
             side_records,
             reserved,
+            debezium: self.debezium.take(),
             ..Events::default()
         }
     }
 
     /// Takes the events, and leaves an empty buffer that expects a little more than as many.
     pub fn take(&mut self) -> Events {
-        let expected = (self.size().min(1 << 20) * 9 / 8, self.count() * 9 / 8);
+        let expected = (self.bytes.len().min(1 << 20) * 9 / 8, self.count() * 9 / 8);
         std::mem::replace(self, Events { expected, ..Events::default() })
     }
 
@@ -105,17 +113,3 @@ impl Events {
     }
 }
 
-/// The hash of the Java client's default partitioner, so that our topics are co-partitioned with other producers'.
-fn murmur2(key: &[u8]) -> u32 {
-    const M: u32 = 0x5bd1_e995;
-    let (words, tail) = key.as_chunks::<4>();
-    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
-        let mixed = u32::from_le_bytes(*word).wrapping_mul(M);
-        hash.wrapping_mul(M) ^ (mixed ^ (mixed >> 24)).wrapping_mul(M)
-    });
-    if !tail.is_empty() {
-        hash = (hash ^ tail.iter().rev().fold(0, |word, byte| word << 8 | u32::from(*byte))).wrapping_mul(M);
-    }
-    hash = (hash ^ (hash >> 13)).wrapping_mul(M);
-    hash ^ (hash >> 15)
-}

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::Events;
+use super::{Events, Records};
 use crate::{
     kafka::journal::Journal,
     model::{
@@ -58,6 +58,8 @@ impl Batch {
 pub(super) enum Request {
     /// Dropping the permit frees the batch's space in the queue.
     Publish(Batch, OwnedSemaphorePermit),
+    /// Records that belong to no table.
+    Send(Records, OwnedSemaphorePermit),
     Report(Report),
     /// Asks for a signal when all earlier batches are committed.
     Flush(oneshot::Sender<()>),
@@ -94,9 +96,18 @@ impl Publisher {
     /// Queues a batch, and waits only if the queue is full. Use [`Publisher::flush`] to wait for the commit.
     pub async fn publish(&self, mut batch: Batch) -> Result<()> {
         self.stamp(&mut batch.checkpoint)?;
-        let size = batch.events.size().clamp(4096, QUEUE_BYTES) as u32;
-        let space = self.space.clone().acquire_many_owned(size).await.map_err(ended)?;
+        let space = self.reserve(batch.events.size()).await?;
         self.requests.send(Request::Publish(batch, space)).map_err(ended)
+    }
+
+    /// Queues records that need no checkpoint.
+    pub async fn send(&self, records: Records) -> Result<()> {
+        let space = self.reserve(records.size()).await?;
+        self.requests.send(Request::Send(records, space)).map_err(ended)
+    }
+
+    async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.space.clone().acquire_many_owned(bytes.clamp(4096, QUEUE_BYTES) as u32).await.map_err(ended)
     }
 
     /// Gives a checkpoint this run's id, and the time of the last request that it acknowledges.

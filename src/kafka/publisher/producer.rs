@@ -4,6 +4,7 @@
 
 use std::{
     cell::Cell,
+    collections::BTreeMap,
     sync::{Arc, MutexGuard},
     time::{Duration, Instant},
 };
@@ -15,10 +16,10 @@ use rdkafka::{
 };
 
 use super::{
-    Events, Failure,
+    Destination, Events, Failure, Records,
     deliveries::{CommitRequests, Deliveries, DeliveryState, RECORD_OVERHEAD, UNTRACKED, Undelivered},
     diagnosis::diagnose,
-    enqueue::{Outgoing, enqueue},
+    enqueue::{FRAMING, Outgoing, TopicHandle, enqueue},
     size_limit,
     wakeup::Wakeup,
 };
@@ -90,6 +91,7 @@ impl TransactionalProducer {
 
     pub fn begin(&self) -> Result<(), Failure> {
         self.waiting_since.set(Instant::now());
+        self.deliveries().transaction += 1;
         self.check("begin a transaction", self.producer.begin_transaction())
     }
 
@@ -109,30 +111,68 @@ impl TransactionalProducer {
 
     /// Sends the change events of the stream with this tag, once the client can take them.
     pub fn send_events(&self, topic: &str, events: &Events, tag: usize) -> Result<(), Failure> {
-        // Reports are taken early, so that records are freed while they are still in the CPU cache.
-        self.take_reports()?;
         let records = events.by_partition();
         let partitions = || records.chunk_by(|a, b| a.partition == b.partition);
         let size = |records: &[Outgoing<'_>]| (records[0].partition, records.iter().map(Outgoing::size).sum());
         let sizes: Vec<(i32, usize)> = partitions().map(size).collect();
-        while events.count() > 0 && self.must_wait(tag, &sizes) {
+        self.admit(tag, &sizes, events.count())?;
+        if let Some((id, _)) = records.first().and_then(|record| avro::read_frame(record.key?).ok()) {
+            self.deliveries().streams[tag].continuity.key_schema = Some(id);
+        }
+        partitions().try_for_each(|records| self.send(topic, records, tag))
+    }
+
+    /// Sends records in Debezium's format. `tag` may be [`UNTRACKED`].
+    pub fn send_records(&self, records: &Records, tag: usize) -> Result<(), Failure> {
+        let Destination { topic, headers, .. } = &*records.destination;
+        let handle = TopicHandle::new(&self.producer, topic).map_err(|error| self.explain(topic, tag, error))?;
+        let (mut rest, mut value) = (records.entries(), Vec::new());
+        while !rest.is_empty() {
+            // With their frames the records can be many times as large as their buffer, so they go in slices.
+            let (mut sizes, mut count) = (BTreeMap::<i32, usize>::new(), 0);
+            for entry in rest {
+                let size = sizes.entry(entry.partition as i32).or_default();
+                (*size, count) = (*size + FRAMING + records.length(entry), count + 1);
+                if *size > self.batch_bytes * 3 / 4 {
+                    break;
+                }
+            }
+            if tag != UNTRACKED {
+                self.admit(tag, &Vec::from_iter(sizes), count)?;
+            }
+            for entry in rest.split_off(..count).expect("they have been counted") {
+                value.clear();
+                records.value(entry).iter().for_each(|part| value.extend_from_slice(part));
+                let key = Some(&records.bytes[entry.key.clone()]).filter(|key| !key.is_empty());
+                let record = Outgoing { partition: entry.partition as i32, key, value: &value };
+                let common = headers.iter().map(|(name, value)| (name.as_str(), Some(value.as_slice())));
+                let all = common.chain(entry.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref())));
+                while !handle.enqueue(record, all.clone(), tag).map_err(|error| self.explain(topic, tag, error))? {
+                    self.await_reports()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until a stream may send `count` records that add `sizes` to their partitions, and counts them as in flight.
+    fn admit(&self, tag: usize, sizes: &[(i32, usize)], count: usize) -> Result<(), Failure> {
+        // Reports are taken early, so that records are freed while they are still in the CPU cache.
+        self.take_reports()?;
+        while count > 0 && self.must_wait(tag, sizes) {
             self.cut_linger_short(tag);
             self.await_reports()?;
         }
         let mut deliveries = self.deliveries();
         let stream = &mut deliveries.streams[tag];
-        if let Some((id, _)) = records.first().and_then(|record| avro::read_frame(record.key?).ok()) {
-            stream.continuity.key_schema = Some(id);
-        }
         if stream.in_flight == 0 {
             stream.in_flight_since = Instant::now();
             stream.enqueued.clear();
         }
         sizes.iter().for_each(|(partition, size)| *stream.enqueued.entry(*partition).or_default() += size);
-        stream.in_flight += events.count();
-        deliveries.bytes_in_flight += events.size() + events.count() * RECORD_OVERHEAD;
-        drop(deliveries);
-        partitions().try_for_each(|records| self.send(topic, records, tag))
+        stream.in_flight += count;
+        deliveries.bytes_in_flight += sizes.iter().map(|(_, size)| size).sum::<usize>() + count * (RECORD_OVERHEAD - FRAMING);
+        Ok(())
     }
 
     /// Whether too many bytes are in flight, or records of these `sizes` would miss the stream's current requests,
@@ -172,18 +212,16 @@ impl TransactionalProducer {
                     records = &records[taken..];
                     self.await_reports()?;
                 }
-                Err(error) => {
-                    // An earlier failed delivery makes every send fail. If there was one, report it as the real cause.
-                    self.producer.poll(Duration::from_millis(50));
-                    self.check_deliveries()?;
-                    return Err(diagnose(
-                        &self.cluster,
-                        &self.producer,
-                        Undelivered { tag, topic: topic.to_owned(), error },
-                    ));
-                }
+                Err(error) => return Err(self.explain(topic, tag, error)),
             }
         }
+    }
+
+    /// An earlier failed delivery makes every send fail. If there was one, it is reported as the real cause.
+    fn explain(&self, topic: &str, tag: usize, error: KafkaError) -> Failure {
+        self.producer.poll(Duration::from_millis(50));
+        let refused = Undelivered { tag, topic: topic.to_owned(), error };
+        self.check_deliveries().err().unwrap_or_else(|| diagnose(&self.cluster, &self.producer, refused))
     }
 
     /// Waits until every record has been acknowledged. The `rdkafka` crate's `flush` would wait in steps of 100 ms.

@@ -10,18 +10,18 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use tokio::sync::oneshot;
+use tokio::{runtime::Handle, sync::oneshot};
 
 use super::{
-    Batch, Failure, Publisher,
-    deliveries::{CONTROL, Stream},
+    Batch, Destination, Failure, Publisher,
+    deliveries::{CONTROL, Stream, UNTRACKED},
     enqueue::Outgoing,
     handle::{CommittedCheckpoints, Request},
     producer::TransactionalProducer,
 };
 use crate::{
     format::avro,
-    kafka::{Cluster, checkpoints::Claims, client::BackgroundDrop, journal::Journal},
+    kafka::{Cluster, checkpoints::Claims, client::BackgroundDrop, journal::Journal, tails},
     metrics,
     model::{
         Result, Shard, TableName, checkpoint::Checkpoint, command::Commands, continuity::SourceContinuity,
@@ -47,6 +47,9 @@ pub struct Transactions {
     producer: TransactionalProducer,
     /// For each table, the delivery tag of its current stream.
     tags: HashMap<TableName, usize>,
+    /// The same for each table's topic in Debezium's format, by the topic's name.
+    debezium_tags: HashMap<String, usize>,
+    runtime: Handle,
     committed: CommittedCheckpoints,
     /// For each table, control events that wait for its earlier events to be acknowledged.
     postponed: BTreeMap<TableName, Controls>,
@@ -80,8 +83,8 @@ impl Transactions {
                 producer.commit()
             };
             claim().map_err(|failure| failure.error)?;
-            let (tags, committed, postponed) = Default::default();
-            Ok(Transactions { cluster, producer, tags, committed, postponed })
+            let (tags, debezium_tags, committed, postponed) = Default::default();
+            Ok(Transactions { cluster, producer, tags, debezium_tags, runtime: Handle::current(), committed, postponed })
         })
         .await
     }
@@ -129,6 +132,7 @@ impl Transactions {
         while let Some(request) = next {
             match request {
                 Request::Flush(sender) => waiting.push(sender),
+                Request::Send(records, _space) => self.producer.send_records(&records, UNTRACKED)?,
                 Request::Report(report) => _ = reports.insert(report.key(), report),
                 Request::Publish(mut batch, _space) => {
                     has_events |= batch.events.count() > 0 || !batch.control.is_empty();
@@ -151,6 +155,7 @@ impl Transactions {
         let crash_point = |name| _ = has_events.then(|| crash_point(name));
         self.send_postponed(control_schema)?;
         self.producer.flush()?;
+        self.refuse_other_writers()?;
         crash_point("source.before_checkpoint");
         let topic = self.cluster.topics.checkpoints().name;
         for (tag, (checkpoint, _)) in &mut reached {
@@ -186,22 +191,40 @@ impl Transactions {
         let known = self.tags.get(&checkpoint.table).copied().filter(|tag| streams[*tag].id == checkpoint.stream);
         let tag = known.unwrap_or_else(|| {
             self.tags.insert(checkpoint.table.clone(), streams.len());
-            streams.push(Stream {
-                table: checkpoint.table.clone(),
-                topic: checkpoint.topic.clone(),
-                id: checkpoint.stream,
-                ends: Vec::new(),
-                continuity: checkpoint.continuity.clone(),
-                in_flight: 0,
-                in_flight_since: Instant::now(),
-                enqueued: BTreeMap::new(),
-            });
+            let (id, continuity) = (checkpoint.stream, checkpoint.continuity.clone());
+            streams.push(Stream { id, continuity, ..Stream::new(&checkpoint.table, &checkpoint.topic) });
             streams.len() - 1
         });
         let Stream { ends, continuity, .. } = &mut streams[tag];
         ends.extend(checkpoint.ends.iter().skip(ends.len()));
         continuity.widen(ends.len());
         tag
+    }
+
+    fn debezium_tag(&mut self, table: &TableName, Destination { topic, ends, is_exclusive, .. }: &Destination) -> usize {
+        if !is_exclusive {
+            return UNTRACKED;
+        }
+        let streams = &mut self.producer.deliveries().streams;
+        let tag = *self.debezium_tags.entry(topic.clone()).or_insert_with(|| {
+            streams.push(Stream::new(table, topic));
+            streams.len() - 1
+        });
+        let stream = &mut streams[tag];
+        stream.ends.extend(ends.iter().skip(stream.ends.len()));
+        stream.written_in.get_or_insert_default().resize(stream.ends.len(), None);
+        tag
+    }
+
+    /// Fails before the commit if someone else has written rows to one of the Debezium topics during this run.
+    fn refuse_other_writers(&self) -> Result<()> {
+        let unexplained = std::mem::take(&mut self.producer.deliveries().unexplained);
+        for (partition, offsets) in unexplained {
+            if self.runtime.block_on(tails::has_value_in(&self.cluster, partition.clone(), offsets))? {
+                return Err(tails::another_writer(&partition.0));
+            }
+        }
+        Ok(())
     }
 
     /// Fills in the end offsets and digests, which only the delivery reports reveal.
@@ -218,7 +241,13 @@ impl Transactions {
     /// Waiting for that here would hold up the other tables. So it is postponed until the table's next batch, or the
     /// end of the transaction.
     fn send_batch(&mut self, batch: Batch, tag: usize, control_schema: u32) -> Result<Box<Checkpoint>, Failure> {
-        self.producer.send_events(&batch.checkpoint.topic, &batch.events, tag)?;
+        if batch.checkpoint.has_own_events() {
+            self.producer.send_events(&batch.checkpoint.topic, &batch.events, tag)?;
+        }
+        if let Some(records) = &batch.events.debezium {
+            let tag = self.debezium_tag(&batch.checkpoint.table, &records.destination);
+            self.producer.send_records(records, tag)?;
+        }
         for record in &batch.events.side_records {
             self.producer.send_one(&record.topic, &record.key, &record.value)?;
         }

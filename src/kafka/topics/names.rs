@@ -28,6 +28,16 @@ pub fn max_batch_bytes(kafka: &config::Kafka) -> usize {
 }
 
 impl Topic {
+    /// A table's topic, with the settings that the pipeline file gives new ones.
+    pub fn of_table(name: String, kafka: &config::Kafka, options: &TableOptions, is_compacted: bool) -> Topic {
+        let policy = if is_compacted { "compact" } else { "delete" };
+        let mut settings =
+            vec![("cleanup.policy", policy.to_owned()), ("max.message.bytes", max_batch_bytes(kafka).to_string())];
+        settings.extend(options.retention.or(kafka.retention).map(|retention| ("retention.ms", retention.to_string())));
+        let partitions = options.partitions.unwrap_or(kafka.partitions);
+        Topic { name, partitions, replication_factor: options.replication_factor, settings }
+    }
+
     /// The spec that the pipeline wants. The brokers' policies may allow only part of it.
     pub fn spec(&self, kafka: &config::Kafka) -> TopicSpec {
         let replicas = self.replication_factor.or(kafka.replication_factor);
@@ -117,11 +127,7 @@ impl Topics {
             name.truncate(MAX_NAME - SUFFIX);
             name = format!("{name}-{}", table.suffix());
         }
-        let mut settings =
-            vec![("cleanup.policy", "delete".to_owned()), ("max.message.bytes", max_batch_bytes(kafka).to_string())];
-        settings.extend(options.retention.or(kafka.retention).map(|retention| ("retention.ms", retention.to_string())));
-        let partitions = options.partitions.unwrap_or(kafka.partitions);
-        Topic { name, partitions, replication_factor: options.replication_factor, settings }
+        Topic::of_table(name, kafka, options, false)
     }
 
     /// The topic in which a table in watermark mode records the keys that it has published. Its prefix differs from

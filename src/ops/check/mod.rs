@@ -35,7 +35,7 @@ pub async fn check(pipeline: &Pipeline, chosen: &Databases) -> Result<Report> {
     require_many(chosen, pipeline.has_many_databases())?;
     let (mut report, mut kafka) = (Report::default(), Report::default());
     let (stored, registry) =
-        tokio::join!(KafkaState::read(pipeline), async { Registry::new(&pipeline.registry)?.reach().await });
+        tokio::join!(KafkaState::read(pipeline), async { Registry::new(pipeline.registry.as_ref())?.reach().await });
     let is_denied = stored.as_ref().is_err_and(is_denial);
     // Kafka is read first, but its findings are kept apart and appended after the source's.
     let mut stored = kafka.attempt("Kafka", stored).unwrap_or_default();
@@ -70,7 +70,9 @@ pub async fn check(pipeline: &Pipeline, chosen: &Databases) -> Result<Report> {
     if let Some(cluster) = stored.cluster.clone().or_else(|| is_denied.then(|| Cluster::new(pipeline).ok())?) {
         report.add_outcome("Kafka", acls::check(pipeline, &cluster, &tables).await);
     }
-    report.add_outcome("schema registry", registry.map(|()| vec![Finding::ok("reached")]));
+    if pipeline.registry.is_some() {
+        report.add_outcome("schema registry", registry.map(|()| vec![Finding::ok("reached")]));
+    }
     if let Some(sink) = &pipeline.sink {
         groups::check_modes(&plan, &mut report);
         target::check(pipeline, sink, &plan, &stored, &mut report).await;

@@ -135,7 +135,7 @@ impl Inventory {
             groups = provision::list_groups(&cluster).await?;
         }
         // A subject can outlive its topic, so subjects are looked up before the missing topics are filtered out.
-        let registry = Registry::new(&pipeline.registry)?;
+        let registry = Registry::new(pipeline.registry.as_ref())?;
         let subjects = registry.subjects_of(&topics.all()).await?;
         for names in [&mut topics.data, &mut topics.shared] {
             names.retain(|topic| present.contains(topic));

@@ -14,6 +14,8 @@ use crate::{
 /// The connection flags of `init`. A flag overrides the same setting in the connection string.
 pub struct Connection {
     pub string: Option<String>,
+    /// JDBC's properties, by lower-case name. Those of `string` override them.
+    pub properties: HashMap<String, String>,
     /// A host, or `host,port`, `host:port` or `host\instance`.
     pub host: Option<String>,
     pub port: Option<u16>,
@@ -90,7 +92,8 @@ fn split_address(address: &str) -> (&str, Option<&str>, Option<&str>) {
 
 impl Connection {
     pub(super) fn resolve(self) -> Result<Login> {
-        let given = self.string.as_deref().map(Properties::parse).transpose()?.unwrap_or_default();
+        let mut given = Properties(self.properties);
+        given.0.extend(self.string.as_deref().map(Properties::parse).transpose()?.unwrap_or_default().0);
         let missing = |what: &str| Error::usage(format!("give --{what}, or a --connection-string that names it"));
         let address =
             self.host.or(given.get(&["server", "datasource", "address", "addr", "networkaddress", "servername"]));

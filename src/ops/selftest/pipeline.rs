@@ -44,7 +44,7 @@ pub fn derive(mut pipeline: Pipeline, database: &str) -> Result<(Pipeline, Strin
         .map(|mode| format!("[[tables]]\nname = '{schema}.{}*'\n{}\n", mode.table, mode.options))
         .collect();
     pipeline.tables = toml::from_str::<File>(&entries).expect("the entries are valid").tables;
-    (pipeline.http, pipeline.functions) = (None, None);
+    (pipeline.http, pipeline.functions, pipeline.debezium) = (None, None, None);
     (pipeline.kafka.partitions, pipeline.kafka.retention) = (2, None);
     if let Some(source) = &mut pipeline.source {
         *source = source.with_database(database);

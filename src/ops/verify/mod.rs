@@ -76,7 +76,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(600);
 pub async fn verify(pipeline: &Pipeline, pattern: Option<&Pattern>, options: Options) -> Result<Report> {
     let (started, config, sink) = (Instant::now(), pipeline.source()?.clone(), pipeline.sink()?);
     require_many(&options.databases, config.has_many_databases())?;
-    let (cluster, registry) = (Cluster::new(pipeline)?, Arc::new(Registry::new(&pipeline.registry)?));
+    let (cluster, registry) = (Cluster::new(pipeline)?, Arc::new(Registry::new(pipeline.registry.as_ref())?));
     let (server, pool) = (Arc::new(Server::new(&config)?), Arc::new(SessionPool::new(&pipeline.name, sink)?));
     if cluster.partition_count(&cluster.topics.checkpoints().name).await?.is_none() {
         return Err(Error::process(

@@ -1,7 +1,9 @@
 //! Turns rows from the server into encoded Avro events.
 
+pub mod debezium;
 mod plan;
 
+pub use debezium::DebeziumPlan;
 pub use plan::{Cells, Plan, hash_key};
 
 use std::sync::{
@@ -9,12 +11,14 @@ use std::sync::{
     atomic::{AtomicI64, Ordering},
 };
 
+use self::debezium::DebeziumEncoder;
 use crate::{
     config::InvalidText,
     format::avro::{
         event::{EventMetadata, Image, Op},
         layout::Field,
     },
+    format::debezium::{Change, Metadata, Unwritable},
     kafka::publisher::Events,
     metrics,
     model::{Error, Result, Value, checkpoint::KeyCharset},
@@ -29,6 +33,8 @@ pub struct Encoder {
     pub before: Image,
     pub after: Image,
     pub events: Events,
+    /// Set if the events are to be written in Debezium's format too.
+    pub debezium: Option<DebeziumEncoder>,
     /// The `seq` of the next event. The parallel readers of a snapshot round share it.
     next_seq: Arc<AtomicI64>,
     published_ms: i64,
@@ -37,6 +43,7 @@ pub struct Encoder {
 impl Encoder {
     pub fn new(plan: Arc<Plan>, next_seq: Arc<AtomicI64>) -> Self {
         Self {
+            debezium: plan.debezium.clone().map(DebeziumEncoder::new),
             plan,
             next_seq,
             before: Image::default(),
@@ -99,6 +106,11 @@ impl Encoder {
                 }
                 Cell::Lossy(_) => return Err(invalid_text(plan, row, field)),
             };
+            if plan.needs_serialized(&plan.columns[index])
+                && let Some(Value::Bytes(bytes)) = pick(index).map(|(picked, at)| row.projection.serialized(picked, at))
+            {
+                image.serialized.push((index, bytes.to_vec()));
+            }
             if plan.is_source_key[index]
                 && let Value::Text(text) = value
                 && let found @ (KeyCharset::Unicode | KeyCharset::SharedCapitals) = KeyCharset::of(text)
@@ -127,7 +139,23 @@ impl Encoder {
 
     /// Adds an event made of the images as last filled. `row` only serves to name the row in an error.
     pub fn emit(&mut self, op: Op, with_before: bool, commit: &Commit, row: Cells<'_>) -> Result<()> {
-        if self.try_emit(op, with_before, commit) {
+        self.emit_debezium(op, with_before, commit, row)?;
+        self.emit_own(op, with_before, commit, row)
+    }
+
+    /// As [`Encoder::emit`], but returns false if the event cannot be written.
+    pub fn try_emit(&mut self, op: Op, with_before: bool, commit: &Commit) -> bool {
+        self.write_debezium(op, with_before, commit).is_ok() && self.write_own(op, with_before, commit)
+    }
+
+    /// The half of [`Encoder::emit`] that writes Debezium's records. They belong to the next of our own events.
+    pub fn emit_debezium(&mut self, op: Op, with_before: bool, commit: &Commit, row: Cells<'_>) -> Result<()> {
+        self.write_debezium(op, with_before, commit).map_err(|it| self.plan.bad_row(row, &it.problem, &it.remedy))
+    }
+
+    /// The other half.
+    pub fn emit_own(&mut self, op: Op, with_before: bool, commit: &Commit, row: Cells<'_>) -> Result<()> {
+        if self.write_own(op, with_before, commit) {
             // A batch that is full is published at once, so that the memory is freed soon.
             if self.events.size() >= BATCH_BYTES {
                 self.events.reserved.extend(row.row.reserved_memory());
@@ -138,28 +166,48 @@ impl Encoder {
         Err(self.plan.too_large(row, images.map(Image::largest).max_by_key(|(_, size)| *size).unwrap_or_default()))
     }
 
-    /// As [`Encoder::emit`], but returns false if the event is too large.
-    pub fn try_emit(&mut self, op: Op, with_before: bool, commit: &Commit) -> bool {
+    /// The time that all events of a batch are said to be published at.
+    fn published_ms(&mut self) -> i64 {
         if self.events.count() == 0 {
             self.published_ms = now_ms();
         }
+        self.published_ms
+    }
+
+    fn write_debezium(&mut self, op: Op, with_before: bool, commit: &Commit) -> Result<(), Unwritable> {
+        let now_ms = self.published_ms();
+        let Some(debezium) = &mut self.debezium else { return Ok(()) };
+        let metadata =
+            Metadata { committed_ms: commit.utc_ms.unwrap_or(now_ms), ..Metadata::at(op, now_ms, commit.lsn.as_deref()) };
+        let (before, after) = (with_before.then_some(&self.before), (op != Op::Delete).then_some(&self.after));
+        let event = self.events.count();
+        debezium.write(&mut self.events.debezium, event, Change { before, after, metadata })
+    }
+
+    /// Returns false if the event is too large.
+    fn write_own(&mut self, op: Op, with_before: bool, commit: &Commit) -> bool {
+        let published_ms = self.published_ms();
         let plan = &*self.plan;
         let (before, after) = (with_before.then_some(&self.before), (op != Op::Delete).then_some(&self.after));
         let keyed = after.unwrap_or(&self.before);
         let metadata = EventMetadata {
             epoch: plan.epoch,
             seq: self.next_seq.fetch_add(1, Ordering::Relaxed),
-            committed_ms: commit.utc_ms.unwrap_or(self.published_ms),
+            committed_ms: commit.utc_ms.unwrap_or(published_ms),
             commit_lsn: commit.lsn.as_deref(),
             change_version: commit.version,
-            published_ms: self.published_ms,
+            published_ms,
         };
         let count = self.events.count();
-        let size = self.events.push(
-            plan.partitions,
-            |out| plan.writer.write_key(keyed, out),
-            |out| plan.writer.write_value(op, before, after, metadata, out),
-        );
+        let size = match plan.partitions {
+            // An event that is left out still counts, for the checkpoint and the metrics.
+            0 => self.events.push(1, |_| {}, |out| out.push(0)),
+            partitions => self.events.push(
+                partitions,
+                |out| plan.writer.write_key(keyed, out),
+                |out| plan.writer.write_value(op, before, after, metadata, out),
+            ),
+        };
         if size > plan.limit.bytes {
             self.events.truncate(count);
         } else if let Some(fields) = &plan.entry_format {

@@ -1,9 +1,10 @@
 //! All that encoding needs to know about a table during one epoch: its schemas, its columns and its limits.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ring::hmac;
 
+use super::DebeziumPlan;
 use crate::{
     config::{InvalidText, TableOptions},
     format::avro::{event::Writer, layout::Layout},
@@ -26,6 +27,8 @@ pub struct Plan {
     pub(super) writer: Writer,
     /// Set in watermark mode, where each event also adds an entry to the table's state store.
     pub(super) entry_format: Option<EntryFormat>,
+    /// Set if events also go to a topic in Debezium's format.
+    pub debezium: Option<Arc<DebeziumPlan>>,
     /// The column that each field is read from.
     pub(super) columns: Vec<Column>,
     /// For each field, whether it is a key column, or the original of a companion column in the key.
@@ -33,6 +36,7 @@ pub struct Plan {
     hash_key: Option<hmac::Key>,
     pub(super) table: TableName,
     pub(super) epoch: i32,
+    /// Zero if our own events are left out.
     pub(super) partitions: usize,
     pub(super) limit: EventLimit,
     pub(super) invalid_text: InvalidText,
@@ -50,6 +54,7 @@ impl Plan {
             is_source_key: shape.captured().map(is_source_key).collect(),
             entry_format: (checkpoint.mode == Mode::Watermark).then(|| EntryFormat::new(&writer.layout)),
             writer,
+            debezium: None,
             columns: shape.captured().cloned().collect(),
             hash_key: hash_key(context),
             table: checkpoint.table.clone(),
@@ -103,7 +108,14 @@ impl Plan {
             // Once the type has been altered, the collation may not be the one that these rows were written in.
             let collation = live.source_of(column).and_then(|live| live.collation.as_deref());
             projection.push_collated(selected, column.source_type(), collation);
+            if self.needs_serialized(column) {
+                projection.push_serialized();
+            }
         }
+    }
+
+    pub(super) fn needs_serialized(&self, column: &Column) -> bool {
+        self.debezium.is_some() && column.sql_type.is_clr()
     }
 
     /// A projection of the layout's fields from the table itself.

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::OptionFuture;
 use tokio::{sync::Notify, task::JoinSet};
 use tracing::Instrument;
 
@@ -20,6 +21,7 @@ use self::{
 use super::{
     capture_job,
     context::Context,
+    debezium::Notices,
     health,
     pace::Pause,
     poller::{PROBE_PAUSE_PER_TABLE, PollRequest, Subscription, TrackingPoller},
@@ -102,11 +104,19 @@ impl Supervisor {
         let context = self.context.clone();
         // For all of many databases, their common supervisor watches this.
         let until_recovery = health::until_recovery_is_needed(&context.registry, &context.commands);
-        let outcome = tokio::select! {
+        let cdc = self.checkpoints.values().filter(|checkpoint| checkpoint.mode.is_cdc());
+        let mut notices = Notices::new(&context, cdc.map(|checkpoint| checkpoint.cdc().position.from).min());
+        let until_notices_fail = OptionFuture::from(notices.as_mut().map(|notices| Box::pin(notices.follow())));
+        let mut outcome = tokio::select! {
             outcome = context.run.shutdown.run_until_cancelled(self.supervise(&mut tasks)) => outcome,
+            Some(failure) = until_notices_fail => Some(Err(failure)),
             failure = until_recovery, if context.tenant.is_none() => Some(Err(failure)),
         };
         tasks.shutdown().await;
+        if let Some(notices) = notices.as_mut().filter(|_| context.run.once && self.has_started) {
+            let written = context.run.shutdown.run_until_cancelled(Box::pin(notices.catch_up())).await;
+            outcome = outcome.map(|outcome| outcome.and(written.unwrap_or(Ok(()))));
+        }
         // Without tasks, a report would say that no table streams, and sinks would load whatever there is.
         let reported = if self.has_started { context.report_now() } else { Ok(()) };
         outcome.unwrap_or(Ok(())).and(reported)

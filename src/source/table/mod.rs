@@ -26,13 +26,14 @@ use super::{
     capture_instances,
     context::Context,
     control_batch::ControlBatch,
-    encoder::{Encoder, Plan},
+    encoder::{DebeziumPlan, Encoder, Plan},
     interrupt::Interrupt,
     preflight::masking,
     selection,
     state_store::chunk,
 };
 use crate::{
+    format::avro::layout::Layout,
     kafka::{
         publisher::{Batch, Events},
         topics::Topic,
@@ -76,13 +77,28 @@ impl<'a> Table<'a> {
 
     pub async fn plan(&mut self) -> Result<Arc<Plan>> {
         if self.plan.is_none() {
-            self.plan = Some(Arc::new(Plan::new(&self.context, &self.task.options, self.checkpoint).await?));
+            let mut plan = Plan::new(&self.context, &self.task.options, self.checkpoint).await?;
+            plan.debezium = Box::pin(self.debezium_plan(self.checkpoint, plan.layout())).await?.map(Arc::new);
+            self.plan = Some(Arc::new(plan));
         }
         Ok(self.plan.clone().expect("just made"))
     }
 
+    /// `None` if the pipeline writes no topics in Debezium's format.
+    pub async fn debezium_plan(&self, checkpoint: &Checkpoint, layout: &Layout) -> Result<Option<DebeziumPlan>> {
+        let Some((config, topic)) = self.context.pipeline.debezium.as_ref().zip(self.task.debezium_topic.clone()) else {
+            return Ok(None);
+        };
+        let table = (&self.live.entry.name, self.task.options.filter.is_some());
+        DebeziumPlan::new((&self.context, config), topic, (checkpoint, layout), table).await.map(Some)
+    }
+
     pub async fn encoder(&mut self) -> Result<Encoder> {
-        Ok(Encoder::new(self.plan().await?, Arc::new(self.checkpoint.next_seq.into())))
+        let mut encoder = Encoder::new(self.plan().await?, Arc::new(self.checkpoint.next_seq.into()));
+        if let Some((debezium, state)) = encoder.debezium.as_mut().zip(self.checkpoint.debezium.as_ref()) {
+            debezium.handover.clone_from(&state.handover);
+        }
+        Ok(encoder)
     }
 
     /// Advances the checkpoint with `advance`, and publishes the encoder's events together with it. With no events,
@@ -97,6 +113,12 @@ impl<'a> Table<'a> {
     ) -> Result<(), Interrupt> {
         let before = self.checkpoint.cursor.clone();
         advance(self.checkpoint);
+        if let (Some(debezium), Some(state), Cursor::Cdc(cursor)) =
+            (&mut encoder.debezium, &mut self.checkpoint.debezium, &self.checkpoint.cursor)
+        {
+            debezium.handover.take_if(|handover| handover.is_over(cursor.position.from));
+            state.handover.clone_from(&debezium.handover);
+        }
         self.task.backoff.succeeded();
         if encoder.events.count() > 0 {
             self.checkpoint.next_seq = encoder.next_seq();

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     config::TableOptions,
-    kafka::journal::Journal,
+    kafka::{journal::Journal, publisher::Destination},
     model::{
         Lsn, Result, TableName, checkpoint::Checkpoint, command::Commands, control::Reason, cursor::Mode,
         hash::fingerprint,
@@ -29,6 +29,8 @@ pub struct TaskState {
     pub restart: Option<Reason>,
     /// The table's topic has been compared with its checkpoint.
     pub topic_checked: bool,
+    /// The table's topic in Debezium's format, once it has been opened.
+    pub debezium_topic: Option<Arc<Destination>>,
     /// The mode that preflight chose last. If the checkpoint has another, the table reloads in this one.
     pub mode: Mode,
     /// Some column has a dynamic data mask, whether or not it hides anything from this login.
@@ -64,6 +66,7 @@ impl TaskState {
             backoff,
             restart: None,
             topic_checked,
+            debezium_topic: None,
             mode: Mode::Cdc,
             has_masks: false,
             reloads: 0,

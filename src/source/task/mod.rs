@@ -4,6 +4,7 @@
 //! A future is as large as its largest step, and every table has one. So here and in the modes, a large step is boxed,
 //! and takes memory only while it runs.
 
+mod own_events;
 mod partition_switch;
 mod replication;
 mod topic;
@@ -363,8 +364,12 @@ impl Task {
             capture_job::wait_until_current(&context).await.map_err(Error::retry)?;
         }
         let (name, options, is_tenant) = (&self.state.name, &self.state.options, context.tenant.is_some());
+        let has_own_events = context.pipeline.debezium.as_ref().is_none_or(|debezium| debezium.own_events);
         let topic = match is_tenant {
             true => (String::new(), vec![0]),
+            false if !has_own_events => {
+                (context.cluster.topics.data(&context.cluster.config, &context.label, name, options, false).name, Vec::new())
+            }
             false => source::topic::create(&context.cluster, &context.label, name, options).await?,
         };
         let first = Checkpoint {
@@ -377,7 +382,7 @@ impl Task {
             tenancy: is_tenant.then(Default::default),
             ..Checkpoint::new(context.label.clone(), name.clone(), topic, shape, self.state.mode)
         };
-        if !is_tenant {
+        if !is_tenant && has_own_events {
             source::topic::check_new(&context.cluster, options, &first).await?;
             info!("{name}: publishing to {}, by {}", first.topic, first.mode);
         }

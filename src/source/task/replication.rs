@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{partition_switch, value_changes};
+use super::{own_events, partition_switch, value_changes};
 use crate::{
     config::Start,
     kafka::publisher::Events,
@@ -14,7 +14,8 @@ use crate::{
         control::Reason,
     },
     source::{
-        control_batch::ControlBatch,
+        control_batch::{Audience, ControlBatch},
+        debezium,
         epochs,
         interrupt::Interrupt,
         modes::ModeReader,
@@ -110,6 +111,7 @@ impl<'a> Replication<'a> {
             // The rename ends this stream at once, before it can publish what the new name withholds.
             epochs::publish_rename(table, table.live.entry.name.clone()).await?;
         }
+        Box::pin(debezium::topic::open(table)).await?;
         match table.task.restart {
             Some(reason) => restart(table, mode, reason).await?,
             None => {
@@ -118,6 +120,10 @@ impl<'a> Replication<'a> {
                 }
                 mode.resume(table).await?;
             }
+        }
+        Box::pin(own_events::follow_pipeline_file(table)).await?;
+        if table.context.pipeline.debezium.is_none() && table.checkpoint.debezium.take().is_some() {
+            table.publish(Events::default()).await?;
         }
         value_changes::reload_if_changed(table, mode).await?;
         let withheld = withheld_record(table).await?;
@@ -168,7 +174,12 @@ async fn restart(table: &mut Table<'_>, mode: &mut ModeReader, reason: Reason) -
     if table.live.entry.name == table.task.name {
         checkpoint.presence = Presence::Present;
     }
-    let shape = mode.start(table, checkpoint, start).await?;
+    if start != Start::Snapshot {
+        batch.audience = Audience::Nobody;
+    }
+    let takeover = Box::pin(debezium::takeover::begin(table, &mut batch)).await?;
+    let shape = mode.start(table, &mut batch.checkpoint, takeover.after.map_or(start, Start::After)).await?;
+    Box::pin(takeover.check_key(table, &batch.checkpoint, &shape)).await?;
     epochs::change_shape(table, batch, shape, None, Some(reason)).await
 }
 

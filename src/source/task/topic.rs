@@ -11,6 +11,7 @@ use crate::{
 pub async fn check(task: &mut TaskState, mut checkpoint: Checkpoint) -> Result<Checkpoint> {
     let (context, options) = (task.context.clone(), &task.options);
     match checkpoint.continuity.lost.clone() {
+        None if !checkpoint.has_own_events() => {}
         None => {
             topic::check_compaction(&context.cluster, options, &checkpoint.topic, &checkpoint.shape).await?;
             if topic::follow_partitioning(context.schemas(), &mut checkpoint).await? {

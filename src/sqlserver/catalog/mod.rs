@@ -6,6 +6,7 @@
 mod database;
 mod describe;
 pub mod features;
+pub mod jdbc;
 mod listing;
 pub mod query;
 mod table;

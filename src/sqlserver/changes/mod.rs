@@ -15,6 +15,7 @@
 pub mod probe;
 mod query;
 mod row;
+pub mod transactions;
 mod window;
 
 pub use query::{ChangeQuery, CurrentRow};

@@ -150,6 +150,17 @@ impl Server {
         self.rows(statement).await?.pop().ok_or_else(errors::no_row)
     }
 
+    /// Like [`Server::look_up`], for one result set that may be too large to hold.
+    pub async fn look_up_each(&self, statement: Statement, mut each: impl FnMut(Row) -> Result<()>) -> Result<()> {
+        let _permit = self.lookups.acquire().await;
+        let mut lease = self.lease().await?;
+        let mut rows = lease.query(statement).await?;
+        while let Some(row) = rows.next().await? {
+            each(row)?;
+        }
+        Ok(())
+    }
+
     /// Runs a statement that reads a user table and so may be slow, and returns all of its result sets.
     pub async fn look_up(&self, statement: Statement) -> Result<Vec<Vec<Row>>> {
         let _permit = self.lookups.acquire().await;

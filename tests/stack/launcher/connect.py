@@ -64,13 +64,13 @@ def _install_converter() -> None:
 class Worker:
     def __init__(self, process: subprocess.Popen[bytes], url: str, log: Path) -> None:
         self.pid, self.log = process.pid, log
-        self._process, self._url = process, url
+        self._process, self.url = process, url
 
     def request(self, method: str, path: str, body: object = None) -> Any:
         """One call of Connect's REST API."""
         data = None if body is None else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(self._url + path, data, headers, method=method)
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
             with _http.open(request, timeout=START_SECONDS) as reply:
                 return json.loads(reply.read() or "null")

@@ -10,20 +10,21 @@ use super::{
 use crate::{
     format::avro::event::Op,
     model::{
-        Column, Error, Lsn, Result,
+        Column, Error, Lsn, Result, TableName,
         cursor::{Mode, Position},
     },
     source::{
         capture_instances,
         context::Context,
-        encoder::{Commit, Encoder},
+        encoder::{Commit, Encoder, debezium::Cause},
         interrupt::Interrupt,
         selection,
         table::Table,
+        transaction_index::Span,
         unique_keys,
     },
     sqlserver::{
-        changes::{self, AFTER_UPDATE, ChangeRow, INSERT},
+        changes::{self, AFTER_UPDATE, ChangeRow, DELETE, INSERT},
         projection::{expression, reference},
         types,
     },
@@ -35,6 +36,12 @@ pub struct Window {
     pub encoder: Encoder,
     pub images: Images,
     key_reuse: KeyReuse,
+    /// The table's name in the catalog.
+    name: TableName,
+    /// For Debezium's transaction metadata: the transactions around `commit_lsn`.
+    span: Option<Arc<Span>>,
+    /// The change being encoded began with a delete that [`Window::emit_paired_delete`] has dealt with.
+    is_paired_delete: bool,
     pub commit_lsn: Lsn,
     pub commit: Commit,
     /// The position that the events encoded so far have reached.
@@ -86,6 +93,9 @@ impl Window {
         };
         Ok(Window {
             context: table.context.clone(),
+            name: table.live.entry.name.clone(),
+            span: None,
+            is_paired_delete: false,
             commit_lsn: Lsn::ZERO,
             commit: Commit::default(),
             position: cursor.position,
@@ -119,10 +129,25 @@ impl Window {
         Ok(self.encoder.before.key(self.encoder.plan.layout()).flatten().copied().collect())
     }
 
+    /// Debezium does not pair a delete with the insert that follows it. Call this for each change of a group before any
+    /// is encoded, so that its topic gets the deletes first, as the change table has them.
+    pub fn emit_paired_delete(&mut self, pair: Pair<'_>) -> Result<(), Interrupt> {
+        if self.encoder.debezium.is_none() || !is_paired_delete(pair) {
+            return Ok(());
+        }
+        let (Some(old), _) = self.publishable(pair) else { return Ok(()) };
+        let filled = match old.is_unsure {
+            true => self.encoder.fill_key(self.images.cells(old)),
+            false => self.images.fill(&mut self.encoder, (Some(old), None)),
+        };
+        filled.and_then(|()| self.emit_debezium(Op::Delete, true, old)).map_err(Interrupt::BadRow)
+    }
+
     /// Adds the events for one change. `moves` is set if its group also writes rows, so that the old row may be moving
     /// to another key.
     pub async fn encode(&mut self, (old, new): Pair<'_>, moves: bool) -> Result<(), Interrupt> {
         let was_absent = old.is_some() || new.is_some_and(|new| new.id.operation == INSERT);
+        self.is_paired_delete = is_paired_delete((old, new));
         let (old, new) = self.publishable((old, new));
         self.images.fill(&mut self.encoder, (old, new)).map_err(Interrupt::BadRow)?;
         self.has_read_ahead |= new.is_some() && self.images.query.current.is_some() && self.images.looks_up_values();
@@ -140,6 +165,9 @@ impl Window {
             return Ok(());
         }
         if let Some(old) = old {
+            if let Some(debezium) = self.encoder.debezium.as_mut().filter(|_| new.is_some() && !self.is_paired_delete) {
+                debezium.note_key_change(&self.encoder.before, &self.encoder.after);
+            }
             let found = self.key_reuse.find(&self.context.server, &self.images, &mut self.encoder, old, moves).await?;
             if !shows_old {
                 self.encoder.fill_key(self.images.cells(old)).map_err(Interrupt::BadRow)?;
@@ -182,13 +210,36 @@ impl Window {
             self.context.clock.utc_ms(&self.context.server, local_ticks, self.commit.utc_ms.unwrap_or(0)).await?;
         (self.commit_lsn, self.commit) =
             (change.commit, Commit { lsn: Some(change.commit.to_string()), version: None, utc_ms: Some(utc_ms) });
+        let Context { pipeline, transactions, .. } = &*self.context;
+        if pipeline.debezium.as_ref().is_some_and(|debezium| debezium.provide_transaction_metadata)
+            && !self.span.as_ref().is_some_and(|span| span.covers(change.commit))
+        {
+            self.span = Some(Box::pin(transactions.span(&self.context.server, &pipeline.tables, change.commit)).await?);
+        }
         self.key_reuse.begin_transaction(self.position.from == change.commit && self.position.after.is_some());
         Ok(())
     }
 
     fn emit(&mut self, op: Op, with_before: bool, change: &ChangeRow) -> Result<(), Interrupt> {
-        self.encoder.emit(op, with_before, &self.commit, self.images.cells(change)).map_err(Interrupt::BadRow)
+        let written = match (op, self.is_paired_delete) {
+            (Op::Delete, true) => Ok(()),
+            (_, true) if change.id.operation == INSERT => self.emit_debezium(Op::Create, false, change),
+            _ => self.emit_debezium(op, with_before, change),
+        };
+        let cells = self.images.cells(change);
+        written.and_then(|()| self.encoder.emit_own(op, with_before, &self.commit, cells)).map_err(Interrupt::BadRow)
     }
+
+    fn emit_debezium(&mut self, op: Op, with_before: bool, change: &ChangeRow) -> Result<()> {
+        let Some(debezium) = &mut self.encoder.debezium else { return Ok(()) };
+        let order = self.span.as_ref().and_then(|span| span.order(&self.name, change.commit, change.id));
+        debezium.cause = Some(Cause { commit: change.commit, row: change.id, order });
+        self.encoder.emit_debezium(op, with_before, &self.commit, self.images.cells(change))
+    }
+}
+
+fn is_paired_delete((old, new): Pair<'_>) -> bool {
+    new.is_some() && old.is_some_and(|old| old.id.operation == DELETE)
 }
 
 /// Whether the window must be read as all changes although net changes are configured, because its net changes would

@@ -180,6 +180,8 @@ async fn recount_window(
     among: Option<BTreeMap<u128, bool>>,
 ) -> Result<(usize, Option<BTreeMap<u128, bool>>), Interrupt> {
     let (context, mut encoder) = (table.context.clone(), table.encoder().await?);
+    // A recount's delete removes every copy of a row, which a delete in Debezium's format cannot say.
+    encoder.debezium = None;
     let (plan, filter) = (encoder.plan.clone(), table.task.options.filter.as_deref());
     let mut images = Images::new(
         &plan,

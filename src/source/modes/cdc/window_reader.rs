@@ -143,6 +143,7 @@ impl WindowReader {
         // If pairing has merged a delete with a later insert, events no longer follow the rows' order. A restart can
         // then resume only at the end of the group.
         let is_in_order = run.len() == group.len();
+        single.iter().chain(&run).try_for_each(|pair| window.emit_paired_delete(*pair))?;
         for (old, new) in single.into_iter().chain(run) {
             window.encode((old, new), moves).await?;
             let reached = new.or(old).filter(|change| is_in_order || change.id == last.id);
