@@ -19,6 +19,7 @@ RULES = (
     "run id",
     "rows with no key",
     "order of tables",
+    "float digits",
     "lost values",
     "unchanged large values",
 )
@@ -125,9 +126,19 @@ def _rule(field: str, columns: Mapping[str, str], ours: Mapping[str, Any], their
     name, value = field.rpartition(".")[2], ours[field]
     kind = columns.get(name, "")
     placeholder = differences.PLACEHOLDER.encode()
-    placeholders = (placeholder, placeholder.decode(), placeholder.hex(), base64.b64encode(placeholder).decode())
+    placeholders = (
+        placeholder,
+        placeholder.decode(),
+        placeholder.hex(),
+        base64.b64encode(placeholder).decode(),
+    )
     if name in TIMES:
-        return "times"
+        # A change's two times are those of its transaction's beginning and end.
+        is_change = field.startswith("source.") and ours["source.snapshot"] == "false"
+        units_a_second = {"us": 10**6, "ns": 10**9}.get(name[-2:], 10**3)
+        return "times" if abs(value - theirs) < (1 if is_change else 600) * units_a_second else ""
+    if (value, theirs) == ("float 1.1754944E-38", "float 1.17549435E-38"):
+        return "float digits"
     if name == "runId":
         return "run id"
     if name in ("snapshot", "commit_lsn") and ours.get("source.snapshot") == "true":

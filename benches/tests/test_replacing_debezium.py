@@ -143,7 +143,9 @@ class Case:
         return report
 
     def state(self, name):
-        return [it["state"] for it in self.worker.request("GET", f"/connectors/{name}/status")["tasks"]]
+        return [
+            it["state"] for it in self.worker.request("GET", f"/connectors/{name}/status")["tasks"]
+        ]
 
     def wait(self, condition):
         self.worker.wait(self.theirs.prefix, condition, SECONDS)

@@ -171,7 +171,8 @@ impl Debezium {
                  `databases`. Remove `provide_transaction_metadata`, or use a pipeline for each database"
             }
             () if self.provide_transaction_metadata
-                && entries().any(|it| it.filter.is_some() || it.key.is_some() || it.mode() == Some(Mode::NetChanges)) =>
+                && entries()
+                    .any(|it| it.filter.is_some() || it.key.is_some() || it.mode() == Some(Mode::NetChanges)) =>
             {
                 "`provide_transaction_metadata` counts every captured change, so its counts would be wrong for a table \
                  with `where`, `key` or net changes. Remove one or the other"
@@ -194,7 +195,9 @@ fn topic_name<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
     let name = String::deserialize(input)?.trim().to_owned();
     match (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
         true => Ok(name),
-        false => Err(D::Error::custom("this begins the names of topics, so use 1 to 200 letters, digits, `.`, `_` and `-`")),
+        false => {
+            Err(D::Error::custom("this begins the names of topics, so use 1 to 200 letters, digits, `.`, `_` and `-`"))
+        }
     }
 }
 

@@ -13,8 +13,8 @@ pub mod membership;
 pub mod publisher;
 
 pub mod continuity;
-pub mod tails;
 pub mod journal;
+pub mod tails;
 
 pub mod checkpoints;
 

@@ -70,7 +70,12 @@ fn last_records(reader: &Reader, partitions: &[Partition]) -> Result<Vec<Tail>> 
         let at = partitions.iter().position(|(topic, index)| *index == message.partition() && topic == message.topic());
         let tail = &mut tails[at.expect("only these partitions are read")];
         let (key, value) = (message.key().map(Vec::from), message.payload().map(Vec::from));
-        tail.push_back(TailRecord { offset: message.offset(), timestamp_ms: message.timestamp().to_millis(), key, value });
+        tail.push_back(TailRecord {
+            offset: message.offset(),
+            timestamp_ms: message.timestamp().to_millis(),
+            key,
+            value,
+        });
         tail.drain(..tail.len().saturating_sub(KEPT));
         Ok(())
     })?;
@@ -81,7 +86,8 @@ fn last_records(reader: &Reader, partitions: &[Partition]) -> Result<Vec<Tail>> 
 pub(super) async fn has_value_in(cluster: &Arc<Cluster>, partition: Partition, offsets: Range<i64>) -> Result<bool> {
     let (topic, partitions) = (partition.0.clone(), vec![partition]);
     let first = cluster.offsets_in(&topic, partitions.clone(), Offset::Beginning).await?[0];
-    let mut reader = Reader::open_in(cluster, &topic, partitions, vec![first.max(offsets.start)], Until::UncommittedEnd).await?;
+    let mut reader =
+        Reader::open_in(cluster, &topic, partitions, vec![first.max(offsets.start)], Until::UncommittedEnd).await?;
     reader.ends[0] = offsets.end;
     let mut is_found = false;
     blocking(move || {

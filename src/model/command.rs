@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Databases, Parameter, StreamName, TableName, binding::Binding, control::ControlEvent, debezium::Takeover, format_for, pattern::Pattern,
-    sharding::Profile,
+    Databases, Parameter, StreamName, TableName, binding::Binding, control::ControlEvent, debezium::Takeover,
+    format_for, pattern::Pattern, sharding::Profile,
 };
 
 /// How many repair requests are kept in memory. The topic is never trimmed and each request is large. Older ones have

@@ -85,8 +85,11 @@ impl Part {
         ("commit_lsn", Part::CommitLsn),
         ("event_serial_no", Part::SerialNumber),
     ];
-    pub const OF_TRANSACTION: [(&str, Part); 3] =
-        [("id", Part::TransactionId), ("total_order", Part::TotalOrder), ("data_collection_order", Part::CollectionOrder)];
+    pub const OF_TRANSACTION: [(&str, Part); 3] = [
+        ("id", Part::TransactionId),
+        ("total_order", Part::TotalOrder),
+        ("data_collection_order", Part::CollectionOrder),
+    ];
     /// The envelope's own last fields.
     pub const OF_ENVELOPE: [(&str, Part); 4] =
         [("op", Part::Op), ("ts_ms", Part::WrittenMs), ("ts_us", Part::WrittenUs), ("ts_ns", Part::WrittenNs)];

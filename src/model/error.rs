@@ -80,6 +80,11 @@ impl Error {
         Self { code: self.code, ..Self::new(self.kind, format!("{place}: {}", self.message)) }
     }
 
+    /// For an error that would stop one table, where it concerns no single table.
+    pub fn for_whole_process(self) -> Self {
+        if self.kind == Kind::Table { Self { kind: Kind::Process, ..self } } else { self }
+    }
+
     pub fn exit_code(&self) -> u8 {
         match self.kind {
             Kind::Retry | Kind::Table | Kind::Process => 1,

@@ -7,6 +7,7 @@ use rdkafka::error::RDKafkaErrorCode::TransactionalIdAuthorizationFailed;
 
 use crate::{
     config::{self, Pipeline},
+    format::debezium::{heartbeat_topic, transaction_topic},
     kafka::{
         Cluster, has_code,
         provision::{
@@ -140,6 +141,14 @@ fn needs(pipeline: &Pipeline, names: &Topics, tables: &[Topic]) -> Vec<Need> {
         let id = Need::on(Resource::TransactionalId, names.transactional_id("check"), &[Write]);
         needs.push(Need::on(Resource::Group, names.source_members(), &[Read]));
         needs.push(Need { pattern: names.transactional_id(""), ..id });
+    }
+    if let Some(debezium) = &pipeline.debezium {
+        // The topic of transactions stands for the tables' topics, which have the same prefix.
+        let (operations, pattern) = (&[Create, Write, Read], format!("{}.", debezium.topic_prefix));
+        needs.push(Need { pattern, ..Need::on(Resource::Topic, transaction_topic(debezium), operations) });
+        let schema_changes = debezium.include_schema_changes.then(|| debezium.topic_prefix.clone());
+        let others = schema_changes.into_iter().chain(debezium.heartbeat_interval.map(|_| heartbeat_topic(debezium)));
+        needs.extend(others.map(|topic| Need::on(Resource::Topic, topic, &[Create, Write])));
     }
     if let Some(sink) = &pipeline.sink {
         let groups = [names.sink_group(&sink.name), names.sink_members(&sink.name)];

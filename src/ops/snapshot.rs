@@ -11,7 +11,12 @@ use crate::{
     },
 };
 
-pub async fn request(cluster: &Arc<Cluster>, pattern: &Pattern, chosen: Databases, is_for_sink: bool) -> Result<String> {
+pub async fn request(
+    cluster: &Arc<Cluster>,
+    pattern: &Pattern,
+    chosen: Databases,
+    is_for_sink: bool,
+) -> Result<String> {
     let stored = checkpoints::read(cluster, Until::LastStableOffset).await?;
     let table = table_argument::resolve(pattern, stored.tables.keys())?;
     let mut names = databases::select_published(&chosen, &stored)?;
@@ -26,6 +31,7 @@ pub async fn request(cluster: &Arc<Cluster>, pattern: &Pattern, chosen: Database
         }
         () => format!(" in {}", databases::some_of(&names)),
     };
-    journal::send_narrowed(cluster, &Command { is_for_sink, ..Command::new(table.clone(), chosen, Request::Snapshot) }).await?;
+    journal::send_narrowed(cluster, &Command { is_for_sink, ..Command::new(table.clone(), chosen, Request::Snapshot) })
+        .await?;
     Ok(format!("The source will reload {table}{place} now if it is running, or else when it starts."))
 }

@@ -63,8 +63,12 @@ pub async fn tail(
     let mut printer = Printer {
         table: table.clone(),
         databases: chosen,
-        control: journal::control(&cluster, &Arc::new(Registry::new(pipeline.registry.as_ref())?), Until::LastStableOffset)
-            .await?,
+        control: journal::control(
+            &cluster,
+            &Arc::new(Registry::new(pipeline.registry.as_ref())?),
+            Until::LastStableOffset,
+        )
+        .await?,
         decoder: TableDecoder::new(table, []),
         out: BufWriter::with_capacity(1 << 16, out),
         lines: Lines::default(),

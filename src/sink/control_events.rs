@@ -15,6 +15,7 @@ use crate::{
         continuity::ControlId,
         control::{ControlEvent, ControlKind, Reason},
         cursor::Mode,
+        debezium::no_own_events,
     },
     targets::state::TableState,
 };
@@ -28,6 +29,7 @@ pub fn next(
 ) -> Result<Option<Arc<ControlEvent>>> {
     let latest = events.last().ok_or_else(&missing)?;
     if latest.stream != state.stream {
+        require_own_events(events)?;
         return Err(Error::table(format!(
             "the source has begun a new stream for it. To load the new stream, {}",
             state.table.reload_remedy()
@@ -37,6 +39,11 @@ pub fn next(
         None if latest.epoch != state.epoch => Err(missing()),
         next => Ok(next.cloned()),
     }
+}
+
+/// Fails if the source publishes the table only in Debezium's format.
+pub fn require_own_events(events: &[Arc<ControlEvent>]) -> Result<()> {
+    if events.last().is_some_and(|latest| latest.ends.is_empty()) { Err(no_own_events()) } else { Ok(()) }
 }
 
 /// If `next` starts a full refresh and later ones have finished, the start of the last finished one.
@@ -78,7 +85,7 @@ pub fn later_reload<'a>(state: &TableState, events: &'a [Arc<ControlEvent>]) -> 
             && is_later(event)
             && (matches!(state.write, Write::Merge | Write::Replace) || event.reason == Some(Reason::Requested))
     };
-    let stream = events.last()?.stream;
+    let stream = events.last().filter(|latest| latest.stream == state.stream || !latest.ends.is_empty())?.stream;
     events.iter().rev().take_while(|event| event.stream == stream).find(clears)
 }
 

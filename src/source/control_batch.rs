@@ -40,7 +40,12 @@ pub enum Audience {
 
 impl ControlBatch {
     pub fn new(checkpoint: &Checkpoint) -> Self {
-        Self { checkpoint: Box::new(checkpoint.clone()), events: Vec::new(), audience: Audience::Everyone, notice: None }
+        Self {
+            checkpoint: Box::new(checkpoint.clone()),
+            events: Vec::new(),
+            audience: Audience::Everyone,
+            notice: None,
+        }
     }
 
     pub fn add(&mut self, kind: ControlKind) -> &mut ControlEvent {

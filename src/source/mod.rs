@@ -44,5 +44,6 @@ mod topic;
 mod transaction_index;
 mod unique_keys;
 
+pub use debezium::refuse_running_connector;
 pub use recovery::run;
 pub use tenants::Servers;

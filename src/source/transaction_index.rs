@@ -9,10 +9,16 @@ use tokio::sync::Mutex;
 
 use crate::{
     config::Tables,
-    model::{Error, Kind, Lsn, Result, TableName, cursor::{Mode, RowId}},
+    model::{
+        Error, Kind, Lsn, Result, TableName,
+        cursor::{Mode, RowId},
+    },
     sqlserver::{
         Server,
-        changes::{AFTER_UPDATE, BEFORE_UPDATE, transactions::{self, Captured, ChangeId}},
+        changes::{
+            AFTER_UPDATE, BEFORE_UPDATE,
+            transactions::{self, Captured, ChangeId},
+        },
     },
 };
 
@@ -109,7 +115,8 @@ impl Span {
 /// Numbers one transaction's changes as Debezium orders them: each table's in their own order, and of the tables' next
 /// changes always the one with the lowest `seqval`.
 fn number(changes: &mut [(ChangeId, u32)]) {
-    let (count, mut tables) = (changes.len() as u32, Vec::from_iter(changes.chunk_by_mut(|a, b| a.0.instance == b.0.instance)));
+    let (count, mut tables) =
+        (changes.len() as u32, Vec::from_iter(changes.chunk_by_mut(|a, b| a.0.instance == b.0.instance)));
     for place in 1..=count {
         let next = tables.iter_mut().filter(|rest| !rest.is_empty()).min_by_key(|rest| rest[0].0.seqval);
         next.and_then(|rest| rest.split_off_first_mut()).expect("each place has a change").1 = place;

@@ -15,6 +15,7 @@ mod continuity;
 mod damage;
 mod databases;
 mod ddl;
+mod debezium;
 mod destroy;
 mod faults;
 mod features;

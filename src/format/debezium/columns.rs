@@ -103,7 +103,9 @@ fn decimal(config: &Debezium, format: Format, precision: u8, scale: u8) -> (Sche
 fn temporal(mode: TimeMode, is_time_of_day: bool, digits: u8) -> (Schema, Conversion) {
     let noun = if is_time_of_day { "Time" } else { "Timestamp" };
     let (unit, prefix) = match (mode, digits) {
-        (TimeMode::Isostring, _) => return (Type::String.named(&format!("io.debezium.time.Iso{noun}")), Conversion::Iso),
+        (TimeMode::Isostring, _) => {
+            return (Type::String.named(&format!("io.debezium.time.Iso{noun}")), Conversion::Iso);
+        }
         (TimeMode::Connect, _) => (Unit::Milli, "org.apache.kafka.connect.data."),
         (TimeMode::AdaptiveTimeMicroseconds, _) if is_time_of_day => (Unit::Micro, "io.debezium.time.Micro"),
         (TimeMode::Adaptive | TimeMode::AdaptiveTimeMicroseconds, ..=3) => (Unit::Milli, "io.debezium.time."),
@@ -186,7 +188,11 @@ impl Unit {
             }
         };
         let (count, problem) = (ticks.div_euclid(ticks_per_unit), "has more digits than its field's unit");
-        if ticks % ticks_per_unit == 0 { Ok(count) } else { Err(Lossy { instead: Datum::Int(count), problem, remedy: AS_TEXT }) }
+        if ticks % ticks_per_unit == 0 {
+            Ok(count)
+        } else {
+            Err(Lossy { instead: Datum::Int(count), problem, remedy: AS_TEXT })
+        }
     }
 }
 
@@ -199,7 +205,10 @@ pub fn ticks(value: Value<'_>) -> Option<i64> {
                 true => text.parse::<NaiveDateTime>().ok()?,
                 false => NaiveDateTime::default().date().and_time(text.parse::<NaiveTime>().ok()?),
             };
-            Some(time.and_utc().timestamp() * TICKS_PER_SECOND + i64::from(time.and_utc().timestamp_subsec_nanos() / 100))
+            Some(
+                time.and_utc().timestamp() * TICKS_PER_SECOND
+                    + i64::from(time.and_utc().timestamp_subsec_nanos() / 100),
+            )
         }
         _ => None,
     }

@@ -74,7 +74,9 @@ mod tests {
         assert_eq!(plain("(N'new')", SqlType::NVarChar(None)), Some("new".into()));
         assert_eq!(plain("(suser_sname())", SqlType::NVarChar(None)), Some("".into()));
         assert_eq!(plain("('1970-01-03')", SqlType::Date), Some(Datum::Int(2)));
-        for (definition, sql_type) in [("(NULL)", SqlType::Text), ("(getdate())", SqlType::Date), ("(newid())", SqlType::UniqueIdentifier)] {
+        for (definition, sql_type) in
+            [("(NULL)", SqlType::Text), ("(getdate())", SqlType::Date), ("(newid())", SqlType::UniqueIdentifier)]
+        {
             assert_eq!(plain(definition, sql_type), None, "{definition}");
         }
         let millis = read("('1970-01-01 00:00:01.5')", SqlType::DateTime, Conversion::Count(Unit::Milli));

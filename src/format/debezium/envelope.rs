@@ -47,7 +47,8 @@ pub fn schema(part: Part) -> Schema {
 }
 
 pub fn source_schema() -> Schema {
-    Type::of_fields(Part::OF_SOURCE.map(|(name, part)| (name, schema(part)))).named("io.debezium.connector.sqlserver.Source")
+    Type::of_fields(Part::OF_SOURCE.map(|(name, part)| (name, schema(part))))
+        .named("io.debezium.connector.sqlserver.Source")
 }
 
 pub fn transaction_schema() -> Schema {
@@ -85,7 +86,10 @@ impl<'a> Metadata<'a> {
     /// Null for a part of the [`Origin`].
     #[inline(always)]
     pub fn get(&self, part: Part) -> Datum<'a> {
-        let (text, number) = (|text: Option<&'a str>| text.map_or(Datum::Null, Datum::from), |it: Option<i64>| it.map_or(Datum::Null, Datum::Int));
+        let (text, number) = (
+            |text: Option<&'a str>| text.map_or(Datum::Null, Datum::from),
+            |it: Option<i64>| it.map_or(Datum::Null, Datum::Int),
+        );
         match part {
             Part::Op => self.op.letter().into(),
             Part::Snapshot => if self.op == Op::Read { "true" } else { "false" }.into(),

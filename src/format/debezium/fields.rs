@@ -9,9 +9,15 @@ use super::{
     schema::{Datum, Schema, Type},
 };
 use crate::{
-    config::{Debezium, debezium::{DeleteHandling, Flatten, Format}},
+    config::{
+        Debezium,
+        debezium::{DeleteHandling, Flatten, Format},
+    },
     format::avro::layout::{Field, Layout},
-    model::{Error, Result, SqlType, Value, checkpoint::Checkpoint, cursor::Mode, debezium::Part, jdbc_column::JdbcColumn},
+    model::{
+        Error, Result, Shape, SqlType, Value, checkpoint::Checkpoint, cursor::Mode, debezium::Part,
+        jdbc_column::JdbcColumn,
+    },
 };
 
 /// What Debezium writes for a large value that a change row lacks.
@@ -53,7 +59,8 @@ impl Columns<'_> {
         for index in indexes {
             let own_name = &self.layout.fields[*index].name;
             let name = names::field_name(own_name, self.config.field_name_adjustment_mode);
-            if format == Format::Avro && !names::is_avro_name(&name) || schemas.iter().any(|(other, _)| *other == name) {
+            if format == Format::Avro && !names::is_avro_name(&name) || schemas.iter().any(|(other, _)| *other == name)
+            {
                 return Err(Error::table(format!(
                     "its column `{own_name}` has no valid name of its own in Debezium's format. Under [debezium], set \
                      field_name_adjustment_mode to \"avro\" or \"avro_unicode\""
@@ -93,10 +100,29 @@ impl Columns<'_> {
     }
 }
 
+/// Fails for a table whose deletes Debezium's format could not express.
+pub fn refuse_unfit(shape: &Shape, mode: Mode) -> Result<()> {
+    let problem = match () {
+        () if shape.key.is_empty() && mode != Mode::Cdc => "it has no key, so this mode cannot say which row has gone",
+        () if shape.key_columns().any(|column| column.is_companion()) => {
+            "its key is text, and this mode does not report the old spelling when only case or trailing spaces change"
+        }
+        () if mode == Mode::Watermark && shape.key_columns().any(|column| column.sql_type.is_clr()) => {
+            "its key is of a CLR type, whose bytes this mode does not keep"
+        }
+        () => return Ok(()),
+    };
+    Err(Error::table(format!(
+        "it cannot be written to a Debezium topic, because {problem}. Read it by CDC, with all changes"
+    )))
+}
+
 /// What a required field holds if its value is not known, as in Debezium: a placeholder, its default, or zero.
 fn stand_in(schema: &Schema, sql_type: SqlType, conversion: Conversion) -> Datum<'static> {
     let zero = match (&schema.default, sql_type.canonical()) {
-        (_, _) if sql_type.is_large() && matches!(conversion, Conversion::Binary(_)) => Value::Bytes(UNAVAILABLE.as_bytes()),
+        (_, _) if sql_type.is_large() && matches!(conversion, Conversion::Binary(_)) => {
+            Value::Bytes(UNAVAILABLE.as_bytes())
+        }
         (_, _) if sql_type.is_large() => Value::Text(UNAVAILABLE),
         (Some(default), _) => return default.clone(),
         (_, SqlType::Bit) => Value::Bool(false),
@@ -106,7 +132,9 @@ fn stand_in(schema: &Schema, sql_type: SqlType, conversion: Conversion) -> Datum
         (_, SqlType::Decimal(_, scale) | SqlType::Numeric(_, scale)) => Value::Decimal { unscaled: 0, scale },
         (_, SqlType::Date) => Value::Date(0),
         (_, SqlType::Time(_)) => Value::Time { ticks: 0, digits: 0 },
-        (_, SqlType::SmallDateTime | SqlType::DateTime | SqlType::DateTime2(_)) => Value::Timestamp { ticks: 0, digits: 0 },
+        (_, SqlType::SmallDateTime | SqlType::DateTime | SqlType::DateTime2(_)) => {
+            Value::Timestamp { ticks: 0, digits: 0 }
+        }
         (_, SqlType::DateTimeOffset(_)) => Value::Zoned { utc_ticks: 0, offset_minutes: 0, digits: 0 },
         _ if matches!(conversion, Conversion::Binary(_)) => Value::Bytes(&[]),
         _ => Value::Text(""),
@@ -137,12 +165,21 @@ pub fn enveloped(name: String, row: &Schema, origin: &Origin) -> (Schema, Conten
     (Schema { version: Some(2), ..Type::of_fields(schemas).named(&name) }, Content::fields(contents))
 }
 
-pub fn flattened(flatten: &Flatten, row: &Schema, columns: &[(String, Column)], origin: &Origin) -> Result<(Schema, Content<Variable>)> {
+pub fn flattened(
+    flatten: &Flatten,
+    row: &Schema,
+    columns: &[(String, Column)],
+    origin: &Origin,
+) -> Result<(Schema, Content<Variable>)> {
     let Type::Struct(mut schemas) = row.base.clone() else { unreachable!("a row is a struct") };
     let column = |(name, it): &(String, Column)| (name.clone(), Content::Variable(Variable::Column(it.clone().into())));
     let mut contents: Vec<_> = columns.iter().map(column).collect();
-    let marks_deletes = matches!(flatten.delete_tombstone_handling_mode, DeleteHandling::Rewrite | DeleteHandling::RewriteWithTombstone);
-    let deleted = marks_deletes.then(|| (DELETED.to_owned(), Type::String.optional(), Content::Variable(Variable::IsDeleted)));
+    let marks_deletes = matches!(
+        flatten.delete_tombstone_handling_mode,
+        DeleteHandling::Rewrite | DeleteHandling::RewriteWithTombstone
+    );
+    let deleted =
+        marks_deletes.then(|| (DELETED.to_owned(), Type::String.optional(), Content::Variable(Variable::IsDeleted)));
     let added = flatten.add_fields.iter().map(|added| {
         let schema = Schema { default: None, ..envelope::schema(added.part).optional() };
         (format!("{}{}", flatten.add_fields_prefix, added.name), schema, part_content(origin, added.part))
@@ -156,4 +193,3 @@ pub fn flattened(flatten: &Flatten, row: &Schema, columns: &[(String, Column)], 
     }
     Ok((Schema { base: Type::Struct(schemas), ..row.clone() }, Content::Fields(contents)))
 }
-

@@ -68,6 +68,9 @@ mod tests {
             write_float(number, &mut out);
             String::from_utf8(out).unwrap()
         };
-        assert_eq!([0.0, 2.0, 0.001, 0.0001, 1e7, -1.5e300].map(spell), ["0.0", "2.0", "0.001", "1.0E-4", "1.0E7", "-1.5E300"]);
+        assert_eq!(
+            [0.0, 2.0, 0.001, 0.0001, 1e7, -1.5e300].map(spell),
+            ["0.0", "2.0", "0.001", "1.0E-4", "1.0E7", "-1.5E300"]
+        );
     }
 }

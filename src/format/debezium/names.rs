@@ -26,7 +26,12 @@ pub fn heartbeat_topic(config: &Debezium) -> String {
 /// The headers of rows and schema changes. `run` identifies this start of the source.
 pub fn context_headers(config: &Debezium, run: i64) -> Vec<(String, Vec<u8>)> {
     let run = uuid::Uuid::from_u64_pair(run as u64, run.swap_bytes() as u64).to_string();
-    let all = [("connectorLogicalName", &*config.topic_prefix), ("taskId", "0"), ("connectorName", "sqlserver"), ("runId", &run)];
+    let all = [
+        ("connectorLogicalName", &*config.topic_prefix),
+        ("taskId", "0"),
+        ("connectorName", "sqlserver"),
+        ("runId", &run),
+    ];
     let header = |(name, value): (&str, &str)| (format!("__debezium.context.{name}"), value.into());
     all.into_iter().filter(|_| config.extended_headers).map(header).collect()
 }
@@ -47,9 +52,13 @@ fn adjust(name: &str, mode: NameAdjustment, also_keeps: impl Fn(usize, char) -> 
     let keeps = |index, c: char| c.is_ascii_alphabetic() || c.is_ascii_digit() && index > 0 || also_keeps(index, c);
     match mode {
         NameAdjustment::None => name.to_owned(),
-        NameAdjustment::Avro if name.starts_with(|c: char| c.is_ascii_digit()) => adjust(&format!("_{name}"), mode, also_keeps),
+        NameAdjustment::Avro if name.starts_with(|c: char| c.is_ascii_digit()) => {
+            adjust(&format!("_{name}"), mode, also_keeps)
+        }
         NameAdjustment::Avro => replace_units(name, keeps, |_| "_".to_owned()),
-        NameAdjustment::AvroUnicode => replace_units(name, keeps, |unit| format!("_u{}{unit:x}", if unit < 0x100 { "00" } else { "" })),
+        NameAdjustment::AvroUnicode => {
+            replace_units(name, keeps, |unit| format!("_u{}{unit:x}", if unit < 0x100 { "00" } else { "" }))
+        }
     }
 }
 

@@ -77,7 +77,8 @@ impl TransactionWriter {
     /// `counts` has the number of changes of each table.
     pub fn end(&self, commit: Lsn, committed_ms: i64, database: &str, counts: &[(&TableName, u32)]) -> Notice {
         let name = |table: &TableName| format!("{database}.{}.{}", table.schema, table.name);
-        let tables = counts.iter().map(|(table, count)| json!({ "data_collection": name(table), "event_count": count }));
+        let tables =
+            counts.iter().map(|(table, count)| json!({ "data_collection": name(table), "event_count": count }));
         let value = json!({
             "status": "END",
             "id": commit,

@@ -225,7 +225,9 @@ impl Schema {
                 members.extend([("name", Some(quoted(name))), ("namespace", namespace), ("fields", Some(fields))]);
             }
             Type::Bytes if full_name == DECIMAL => {
-                members.extend(["scale", "precision"].into_iter().zip(self.parameters.iter().map(|it| Some(it.1.clone()))));
+                members.extend(
+                    ["scale", "precision"].into_iter().zip(self.parameters.iter().map(|it| Some(it.1.clone()))),
+                );
             }
             _ => {}
         }

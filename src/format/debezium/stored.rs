@@ -9,6 +9,7 @@ use std::{
 };
 
 use apache_avro::{Schema, reader::datum::GenericDatumReader, types::Value as Avro, writer::datum::GenericDatumWriter};
+use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, value::RawValue};
 use tokio::runtime::Handle;
 
@@ -72,7 +73,9 @@ fn structure_of(schema: Json) -> Json {
     let matters = |(name, _): &(String, Json)| ["type", "name", "fields", "items"].contains(&name.as_str());
     match schema {
         Json::Array(items) => items.into_iter().map(structure_of).collect(),
-        Json::Object(members) => members.into_iter().filter(matters).map(|(name, it)| (name, structure_of(it))).collect(),
+        Json::Object(members) => {
+            members.into_iter().filter(matters).map(|(name, it)| (name, structure_of(it))).collect()
+        }
         other => other,
     }
 }
@@ -83,7 +86,8 @@ fn members(json: &RawValue) -> Option<Members<'_>> {
 
 fn json_payload(record: &[u8]) -> Option<&RawValue> {
     let whole: &RawValue = serde_json::from_slice(record).ok()?;
-    let has_schema = |all: &Members<'_>| all.len() == 2 && all.get("schema").is_some_and(|it| it.get().starts_with('{'));
+    let has_schema =
+        |all: &Members<'_>| all.len() == 2 && all.get("schema").is_some_and(|it| it.get().starts_with('{'));
     Some(members(whole).filter(has_schema).and_then(|all| all.get("payload").copied()).unwrap_or(whole))
 }
 
@@ -110,7 +114,9 @@ pub fn describe_key(key: &[u8]) -> String {
         _ if key.is_empty() => "no fields".to_owned(),
         (Ok((id, _)), ..) => format!("the Avro schema {id}"),
         (_, Some((schema, _)), _) => format!("the JSON schema {}", schema.trim_start_matches("{\"schema\":")),
-        (_, _, Some((first, _))) if first.starts_with("{\"") => format!("JSON with no schema and the first field {}", &first[1..]),
+        (_, _, Some((first, _))) if first.starts_with("{\"") => {
+            format!("JSON with no schema and the first field {}", &first[1..])
+        }
         _ => "a format that is neither JSON nor Avro".to_owned(),
     }
 }
@@ -137,7 +143,10 @@ fn json_at<'a>(payload: &Members<'a>, (outer, inner): Path<'_>) -> Option<&'a Ra
 }
 
 /// The fields to change in a delete, with their new values.
-fn changes_for_delete<'a>(config: &Debezium, metadata: &Metadata<'a>) -> Vec<((String, Option<&'static str>), Datum<'a>)> {
+fn changes_for_delete<'a>(
+    config: &Debezium,
+    metadata: &Metadata<'a>,
+) -> Vec<((String, Option<&'static str>), Datum<'a>)> {
     use Part::*;
     let varies = |part| !matches!(part, Version | Connector | Name | Database | Sequence | Schema | Table);
     let mut parts: Vec<((String, Option<&str>), Part)> = Vec::new();
@@ -157,17 +166,22 @@ fn changes_for_delete<'a>(config: &Debezium, metadata: &Metadata<'a>) -> Vec<((S
 }
 
 impl Stored<'_> {
-    /// `None` if the field is absent, or holds no string.
-    pub fn text(&mut self, path: Path<'_>) -> Option<String> {
+    /// `None` if the field is absent, or holds no `T`.
+    pub fn get<T: DeserializeOwned>(&mut self, path: Path<'_>) -> Option<T> {
         match &mut self.contents {
             Contents::Json(payload) => serde_json::from_str(json_at(payload, path)?.get()).ok(),
-            Contents::Avro(record, _) => Json::try_from(avro_at(record, path)?.clone()).ok()?.as_str().map(str::to_owned),
+            Contents::Avro(record, _) => serde_json::from_value(avro_at(record, path)?.clone().try_into().ok()?).ok(),
         }
+    }
+
+    /// Whether the field holds this string.
+    pub fn has(&mut self, path: Path<'_>, text: &str) -> bool {
+        self.get::<String>(path).is_some_and(|own| own == text)
     }
 
     pub fn is_delete(&mut self, config: &Debezium) -> bool {
         let (field, mark) = if config.flatten.is_some() { (DELETED, "true") } else { ("op", "d") };
-        self.text((field, None)).is_some_and(|text| text == mark)
+        self.has((field, None), mark)
     }
 
     /// The whole record that deletes this one's row. `None` if this one is not a change of a row.
@@ -176,7 +190,8 @@ impl Stored<'_> {
         let changes = changes.iter().map(|((outer, inner), datum)| ((outer.as_str(), *inner), datum));
         match self.contents {
             Contents::Json(payload) => {
-                let mut edits: Vec<_> = changes.filter_map(|(path, it)| Some((json_at(&payload, path)?, it.json()))).collect();
+                let mut edits: Vec<_> =
+                    changes.filter_map(|(path, it)| Some((json_at(&payload, path)?, it.json()))).collect();
                 if has_envelope {
                     let (before, after) = (*payload.get("before")?, *payload.get("after")?);
                     edits.extend([(before, after.get().to_owned()), (after, "null".to_owned())]);

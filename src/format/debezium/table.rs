@@ -3,8 +3,8 @@
 use super::{
     columns::{Lossy, Scratch},
     converter::{Content, Converter, Frame, Slot, Template},
-    fields::{Column, Columns, Variable, enveloped, flattened, row_template},
     envelope::{self, Metadata, Origin},
+    fields::{Column, Columns, Variable, enveloped, flattened, refuse_unfit, row_template},
     names,
     schema::Datum,
 };
@@ -71,6 +71,7 @@ impl TableWriter {
         layout: &Layout,
         described: &[JdbcColumn],
     ) -> Result<TableWriter> {
+        refuse_unfit(&checkpoint.shape, checkpoint.mode)?;
         let origin = Origin::of(config, checkpoint);
         let topic = names::table_topic(config, &origin.database, &origin.table);
         let (keys, values) = (Converter::of_keys(config), Converter::of_values(config));
@@ -82,10 +83,12 @@ impl TableWriter {
             let template = row_template(keys.format, &schema, columns);
             key = Some(KeyWriter { frame: keys.frame(registry, &topic, &schema).await?, template, header });
         }
-        let is_omitted = |field: &Field| field.sql_type == SqlType::Variant && !config.sql_variant_as_string && !field.in_key;
+        let is_omitted =
+            |field: &Field| field.sql_type == SqlType::Variant && !config.sql_variant_as_string && !field.in_key;
         let fields = layout.fields.iter().cloned().enumerate();
         // A negative id is that of a column that Tailrace adds.
-        let (omitted, written): (Vec<_>, Vec<_>) = fields.filter(|(_, it)| it.column_id > 0).partition(|(_, it)| is_omitted(it));
+        let (omitted, written): (Vec<_>, Vec<_>) =
+            fields.filter(|(_, it)| it.column_id > 0).partition(|(_, it)| is_omitted(it));
         let (row, columns) = builder.record("Value", values.format, &Vec::from_iter(written.iter().map(|it| it.0)))?;
         let (schema, content) = match &config.flatten {
             None => enveloped(builder.schema_name("Envelope"), &row, &origin),
@@ -135,7 +138,10 @@ impl TableWriter {
         for (index, field) in self.omitted.iter().filter(|_| self.stops_at_loss && change.after.is_some()) {
             if row.value(*index, field).is_ok_and(|value| !value.is_null()) {
                 let problem = "is a sql_variant, which Debezium leaves out";
-                return Err(unwritable(field, &Lossy { instead: Datum::Null, problem, remedy: "sql_variant_as_string = true" }));
+                return Err(unwritable(
+                    field,
+                    &Lossy { instead: Datum::Null, problem, remedy: "sql_variant_as_string = true" },
+                ));
             }
         }
         self.value.write(out, |variable, slot, out| {
@@ -153,19 +159,34 @@ impl TableWriter {
                     })?;
                 }
                 (Variable::Column(column), ..) => self.write_column(column, row, slot, scratch, out)?,
-                (Variable::IsDeleted, _, after) => slot.write(&if after.is_none() { "true" } else { "false" }.into(), out),
+                (Variable::IsDeleted, _, after) => {
+                    slot.write(&if after.is_none() { "true" } else { "false" }.into(), out)
+                }
                 _ => slot.write(&Datum::Null, out),
             }
             Ok(())
         })
     }
 
-    fn write_row(&self, template: &Template<Column>, row: &Image, scratch: &mut Scratch, out: &mut Vec<u8>) -> Result<(), Unwritable> {
+    fn write_row(
+        &self,
+        template: &Template<Column>,
+        row: &Image,
+        scratch: &mut Scratch,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Unwritable> {
         template.write(out, |column, slot, out| self.write_column(column, row, slot, scratch, out))
     }
 
     #[inline(always)]
-    fn write_column(&self, column: &Column, row: &Image, slot: Slot, scratch: &mut Scratch, out: &mut Vec<u8>) -> Result<(), Unwritable> {
+    fn write_column(
+        &self,
+        column: &Column,
+        row: &Image,
+        slot: Slot,
+        scratch: &mut Scratch,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Unwritable> {
         let Column { index, field, conversion, missing } = column;
         let value = match field.sql_type.is_clr() {
             true => row.serialized.iter().find(|(at, _)| at == index).map_or(Value::Null, |(_, it)| Value::Bytes(it)),
@@ -184,7 +205,8 @@ impl TableWriter {
     /// The headers that `add_headers` asks for. The tombstone after a delete gets the operation a second time.
     pub fn added_headers(&self, metadata: &Metadata<'_>, is_tombstone: bool) -> Vec<Header> {
         let Some(Flatten { add_headers, add_headers_prefix, .. }) = &self.flatten else { return Vec::new() };
-        let again = add_headers.iter().filter(|added| is_tombstone && metadata.op == Op::Delete && added.part == Part::Op);
+        let again =
+            add_headers.iter().filter(|added| is_tombstone && metadata.op == Op::Delete && added.part == Part::Op);
         let value = |part| match self.origin.get(part).unwrap_or_else(|| metadata.get(part)) {
             Datum::Null => None,
             Datum::Text(text) => Some(text.as_bytes().to_vec()),

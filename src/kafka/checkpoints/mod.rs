@@ -127,7 +127,9 @@ pub fn parse(json: &[u8]) -> Result<Checkpoint> {
         _table: TableName,
     }
     match serde_json::from_slice::<Checkpoint>(json) {
-        Ok(checkpoint) if checkpoint.ends.is_empty() && checkpoint.debezium.is_none() => Err(Error::table("it is a checkpoint with no partitions")),
+        Ok(checkpoint) if checkpoint.ends.is_empty() && checkpoint.debezium.is_none() => {
+            Err(Error::table("it is a checkpoint with no partitions"))
+        }
         Ok(checkpoint) if checkpoint.format <= SHARED_FORMAT => Ok(checkpoint),
         _ if serde_json::from_slice::<Named>(json).is_ok() => read_record("a checkpoint", json),
         _ => Err(Error::table("it is not a checkpoint, or is cut short")),

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     kafka::{Cluster, Record, provision::ensure_topic, reader::Until},
     model::{
-        Databases, Error, Kind, Result, TableName,
+        Databases, Error, Result, TableName,
         command::{Command, Commands, Request},
         read_stored,
     },
@@ -45,10 +45,7 @@ pub async fn send_service_command(cluster: &Cluster, request: Request) -> Result
 
 /// The same, for only some of the pipeline's databases.
 pub async fn send_service_command_for(cluster: &Cluster, databases: Databases, request: Request) -> Result<()> {
-    send_narrowed(cluster, &Command::new(TableName::new("", ""), databases, request)).await.map_err(|error| match error
-        .kind
-    {
-        Kind::Table => Error { kind: Kind::Process, ..error },
-        _ => error,
-    })
+    send_narrowed(cluster, &Command::new(TableName::new("", ""), databases, request))
+        .await
+        .map_err(Error::for_whole_process)
 }

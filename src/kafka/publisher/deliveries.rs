@@ -155,7 +155,8 @@ impl ProducerContext for Deliveries {
                     match &mut stream.written_in {
                         None => stream.continuity.add(partition, offset, message.payload().unwrap_or_default()),
                         Some(written_in) => {
-                            let has_marker = written_in[partition].replace(*transaction).is_some_and(|it| it != *transaction);
+                            let has_marker =
+                                written_in[partition].replace(*transaction).is_some_and(|it| it != *transaction);
                             if skipped.end - skipped.start > i64::from(has_marker) {
                                 unexplained.push(((stream.topic.clone(), message.partition()), skipped));
                             }

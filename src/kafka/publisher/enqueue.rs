@@ -42,7 +42,9 @@ impl<'a> TopicHandle<'a> {
         // SAFETY: the producer outlives the handle, which `drop` releases.
         match unsafe { bindings::rd_kafka_topic_new(client, name.as_ptr(), ptr::null_mut()) } {
             // SAFETY: this only reads the thread's last error.
-            topic if topic.is_null() => Err(KafkaError::MessageProduction(unsafe { bindings::rd_kafka_last_error() }.into())),
+            topic if topic.is_null() => {
+                Err(KafkaError::MessageProduction(unsafe { bindings::rd_kafka_last_error() }.into()))
+            }
             topic => Ok(TopicHandle { client, topic, producer: PhantomData }),
         }
     }
@@ -54,9 +56,13 @@ impl<'a> TopicHandle<'a> {
         headers: impl Iterator<Item = (&'h str, Option<&'h [u8]>)>,
         tag: usize,
     ) -> Result<bool, KafkaError> {
-        use bindings::{rd_kafka_vtype_t::*, rd_kafka_vu_s__bindgen_ty_1 as Union, rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory};
+        use bindings::{
+            rd_kafka_vtype_t::*, rd_kafka_vu_s__bindgen_ty_1 as Union,
+            rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory,
+        };
         let start = |bytes: Option<&[u8]>| bytes.map_or(ptr::null(), <[u8]>::as_ptr).cast_mut().cast();
-        let memory = |bytes: Option<&[u8]>| Union { mem: Memory { ptr: start(bytes), size: bytes.map_or(0, <[u8]>::len) } };
+        let memory =
+            |bytes: Option<&[u8]>| Union { mem: Memory { ptr: start(bytes), size: bytes.map_or(0, <[u8]>::len) } };
         // SAFETY: the client copies the key, the value and each header. It takes over the list of headers unless it
         // returns an error, and that error is ours to free.
         unsafe {

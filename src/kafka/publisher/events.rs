@@ -53,11 +53,7 @@ impl Events {
         let key_end = self.bytes.len();
         let partition = partition_of(&self.bytes[start..], partitions) as i32;
         value(&mut self.bytes);
-        self.records.push(RecordSpan {
-            partition,
-            key_end,
-            value_end: self.bytes.len(),
-        });
+        self.records.push(RecordSpan { partition, key_end, value_end: self.bytes.len() });
         self.bytes.len() - start
     }
 
@@ -112,4 +108,3 @@ impl Events {
         records
     }
 }
-

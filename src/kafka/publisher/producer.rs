@@ -171,7 +171,8 @@ impl TransactionalProducer {
         }
         sizes.iter().for_each(|(partition, size)| *stream.enqueued.entry(*partition).or_default() += size);
         stream.in_flight += count;
-        deliveries.bytes_in_flight += sizes.iter().map(|(_, size)| size).sum::<usize>() + count * (RECORD_OVERHEAD - FRAMING);
+        deliveries.bytes_in_flight +=
+            sizes.iter().map(|(_, size)| size).sum::<usize>() + count * (RECORD_OVERHEAD - FRAMING);
         Ok(())
     }
 

@@ -84,7 +84,15 @@ impl Transactions {
             };
             claim().map_err(|failure| failure.error)?;
             let (tags, debezium_tags, committed, postponed) = Default::default();
-            Ok(Transactions { cluster, producer, tags, debezium_tags, runtime: Handle::current(), committed, postponed })
+            Ok(Transactions {
+                cluster,
+                producer,
+                tags,
+                debezium_tags,
+                runtime: Handle::current(),
+                committed,
+                postponed,
+            })
         })
         .await
     }
@@ -201,7 +209,11 @@ impl Transactions {
         tag
     }
 
-    fn debezium_tag(&mut self, table: &TableName, Destination { topic, ends, is_exclusive, .. }: &Destination) -> usize {
+    fn debezium_tag(
+        &mut self,
+        table: &TableName,
+        Destination { topic, ends, is_exclusive, .. }: &Destination,
+    ) -> usize {
         if !is_exclusive {
             return UNTRACKED;
         }

@@ -6,6 +6,7 @@
 mod capture_instances;
 mod database;
 mod databases;
+mod debezium;
 mod event_hubs;
 mod gaps;
 mod groups;
@@ -70,6 +71,7 @@ pub async fn check(pipeline: &Pipeline, chosen: &Databases) -> Result<Report> {
     if let Some(cluster) = stored.cluster.clone().or_else(|| is_denied.then(|| Cluster::new(pipeline).ok())?) {
         report.add_outcome("Kafka", acls::check(pipeline, &cluster, &tables).await);
     }
+    debezium::check(pipeline, stored.cluster.as_deref(), &plan, &mut report).await;
     if pipeline.registry.is_some() {
         report.add_outcome("schema registry", registry.map(|()| vec![Finding::ok("reached")]));
     }

@@ -9,7 +9,10 @@ mod toml_keys;
 use std::{collections::BTreeSet, fs::OpenOptions, io::Write, path::Path};
 
 pub use self::connection::Connection;
-use self::{debezium::Connector, toml_keys::{line, lines}};
+use self::{
+    debezium::Connector,
+    toml_keys::{line, lines},
+};
 use crate::{
     config::{Pipeline, Source},
     model::{Error, Result, tenant::ALL_DATABASES},
@@ -38,7 +41,8 @@ pub async fn init(path: &Path, mut request: Request) -> Result<String> {
     if let Some(place) = &request.from_debezium {
         let connector = connector.insert(Connector::read(place).await?);
         connector.complete(&mut request.connection);
-        (request.brokers, request.registry) = (request.brokers.or(connector.brokers()), request.registry.or(connector.registry()));
+        (request.brokers, request.registry) =
+            (request.brokers.or(connector.brokers()), request.registry.or(connector.registry()));
     }
     let login = request.connection.resolve()?;
     let (server, sample) = match login.source.has_many_databases() {
@@ -55,7 +59,9 @@ pub async fn init(path: &Path, mut request: Request) -> Result<String> {
     let stem = if stem.is_empty() { ALL_DATABASES } else { stem };
     let legal = stem.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     let is_taken = connector.as_ref().is_some_and(|connector| connector.topic_prefix == legal);
-    let name = request.name.unwrap_or_else(|| if is_taken { format!("tailrace-{legal}") } else { legal }.chars().take(64).collect());
+    let name = request
+        .name
+        .unwrap_or_else(|| if is_taken { format!("tailrace-{legal}") } else { legal }.chars().take(64).collect());
     let kafka_keys = connector.as_mut().map(Connector::kafka_keys).unwrap_or_default();
     let only_database = (!login.source.has_many_databases()).then_some(database.name.as_str());
     let (debezium, remarks) = connector.map(|connector| connector.finish(only_database)).unwrap_or_default();

@@ -64,7 +64,8 @@ impl Context {
         let latest = self
             .checkpoints
             .with(|all| database.map_or(Some(all), |database| all.tenants.get(database))?.tables.get(table).cloned())?;
-        latest.ok_or_else(|| Error::table("the source has no checkpoint for it. Start the source"))
+        let latest = latest.ok_or_else(|| Error::table("the source has no checkpoint for it. Start the source"))?;
+        latest.require_own_events().map(|()| latest)
     }
 
     /// The `seq` of the latest sweep (the end of a reload, or a truncate) that the sink has passed, or 0. A row whose

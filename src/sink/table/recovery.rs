@@ -27,6 +27,7 @@ use crate::{
         assignment::{Assignment, Placement},
         context::Context,
         control_events,
+        control_events::require_own_events,
         groups::Group,
         new_target,
     },
@@ -89,6 +90,7 @@ async fn stored_state(
     if !withheld::wait_for_source(context, table, options).await? {
         return Ok(None);
     }
+    context.control.with(|log| log.get(table).map_or(Ok(()), |events| require_own_events(events)))??;
     let target = match placement? {
         placement if context.yields_to_replay(table, placement.target())? => return Ok(None),
         Placement::Existing(stored) if stored.owner == context.owner => return Ok(Some(*stored)),

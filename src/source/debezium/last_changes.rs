@@ -1,19 +1,19 @@
 //! Finds the last change in each partition of Debezium's topics.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
 use crate::{
     format::debezium::stored::Decoder,
-    kafka::{Cluster, tails::{self, Tail}},
+    kafka::tails::{self, Tail},
     model::{Result, debezium::LastChange},
     service::blocking,
-    source::context::Context,
+    source::{capture_job, context::Context},
 };
 
-/// How long a topic must stay as it is before its connector counts as stopped. The connector polls twice a second.
-const SILENCE: Duration = Duration::from_secs(3);
+/// How long a connector takes to write a change that has been captured. By default it polls twice a second.
+const CONNECTOR_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct TopicEnd {
@@ -37,16 +37,16 @@ fn decode(decoder: &mut Decoder, tails: Vec<Tail>) -> Result<TopicEnd> {
     for tail in &tails {
         let has_tombstone = tail.back().is_some_and(|last| last.value.is_none());
         let mut last = None;
-        if let Some((offset, value)) = tail.iter().rev().find_map(|record| Some((record.offset, record.value.as_ref()?)))
+        if let Some((offset, value)) =
+            tail.iter().rev().find_map(|record| Some((record.offset, record.value.as_ref()?)))
             && let Some(mut stored) = decoder.decode(value)?
         {
-            let is_delete = stored.text(("op", None)).is_some_and(|op| op == "d");
-            let [commit, change, snapshot] = ["commit_lsn", "change_lsn", "snapshot"].map(|it| stored.text(("source", Some(it))));
+            let (is_delete, source) = (stored.has(("op", None), "d"), |field| ("source", Some(field)));
             // A row of an incremental snapshot is written amid the changes, and does not say where.
-            let is_incremental = snapshot.as_deref() == Some("incremental");
-            end.is_past_snapshot |= is_incremental || change.is_some() || snapshot.as_deref() == Some("last");
-            let change_lsn = change.and_then(|lsn| lsn.parse().ok());
-            let commit = commit.and_then(|lsn| lsn.parse().ok()).filter(|_| !is_incremental);
+            let is_incremental = stored.has(source("snapshot"), "incremental");
+            let (commit, change_lsn) =
+                (stored.get(source("commit_lsn")).filter(|_| !is_incremental), stored.get(source("change_lsn")));
+            end.is_past_snapshot |= is_incremental || change_lsn.is_some() || stored.has(source("snapshot"), "last");
             last = commit.map(|commit_lsn| (offset, LastChange { commit_lsn, change_lsn, is_delete, has_tombstone }));
         }
         end.changes.push(last);
@@ -54,10 +54,11 @@ fn decode(decoder: &mut Decoder, tails: Vec<Tail>) -> Result<TopicEnd> {
     Ok(end)
 }
 
-/// Fails if one of the topics grows beyond the given end offsets within the next few seconds.
-pub async fn require_silence(cluster: &Arc<Cluster>, topics: &[(&str, &[i64])]) -> Result<()> {
-    tokio::time::sleep(SILENCE).await;
-    let now = try_join_all(topics.iter().map(|(topic, _)| tails::ends(cluster, topic))).await?;
+/// Fails if one of the topics grows beyond the given end offsets. A connector writes only after a scan of the capture
+/// job, so this waits for one.
+pub async fn require_silence(context: &Context, topics: &[(&str, &[i64])]) -> Result<()> {
+    tokio::time::sleep(capture_job::one_scan(&context.database) + CONNECTOR_DELAY).await;
+    let now = try_join_all(topics.iter().map(|(topic, _)| tails::ends(&context.cluster, topic))).await?;
     match topics.iter().zip(now).find(|((_, then), now)| then != now && now.iter().any(|end| *end > 0)) {
         Some(((topic, _), _)) => Err(tails::another_writer(topic)),
         None => Ok(()),

@@ -15,5 +15,6 @@ pub mod schema_changes;
 mod survey;
 pub mod takeover;
 pub mod topic;
+mod transactions;
 
 pub use self::{notices::Notices, survey::refuse_running_connector};

@@ -18,7 +18,10 @@ use crate::{
     config::Debezium,
     format::{
         avro::event::Op,
-        debezium::{Metadata, stored::{Decoder, is_null_row, key_values}},
+        debezium::{
+            Metadata,
+            stored::{Decoder, is_null_row, key_values},
+        },
     },
     kafka::{
         publisher::{Body, Entry, Records},
@@ -27,7 +30,12 @@ use crate::{
     },
     model::{Error, Result, control::Reason, cursor::Mode},
     service::{blocking, now_ms},
-    source::{control_batch::{Audience, ControlBatch}, encoder::DebeziumPlan, limits::BATCH_BYTES, table::Table},
+    source::{
+        control_batch::{Audience, ControlBatch},
+        encoder::DebeziumPlan,
+        limits::BATCH_BYTES,
+        table::Table,
+    },
 };
 
 /// A record's partition and offset.
@@ -54,13 +62,18 @@ pub fn sink_if_possible(table: &Table<'_>) -> Audience {
 /// Call this for a batch that starts the table afresh.
 pub async fn begin(table: &Table<'_>, batch: &mut ControlBatch) -> Result<()> {
     let is_keyless = batch.checkpoint.shape.key.is_empty();
-    let Some(state) = batch.checkpoint.debezium.as_mut().filter(|_| table.task.debezium_topic.is_some()) else { return Ok(()) };
+    let Some(state) = batch.checkpoint.debezium.as_mut().filter(|_| table.task.debezium_topic.is_some()) else {
+        return Ok(());
+    };
     state.is_snapshot_for_sink = batch.audience == Audience::Sink;
     if batch.audience == Audience::Everyone {
         table.context.publisher.flush().await?;
         state.reloaded_at = tails::ends(&table.context.cluster, &state.topic).await?;
         if is_keyless && state.reloaded_at.iter().any(|end| *end > 0) {
-            warn!("{}: it has no key, so {} gets its rows again, and no deletes for those that are gone", table.task.name, state.topic);
+            warn!(
+                "{}: it has no key, so {} gets its rows again, and no deletes for those that are gone",
+                table.task.name, state.topic
+            );
         }
     }
     Ok(())
@@ -76,7 +89,8 @@ pub async fn delete_missing_rows(table: &mut Table<'_>) -> Result<()> {
     let (cluster, topic, _turn) = (&context.cluster, &destination.topic, context.limits.snapshots.acquire().await);
     context.publisher.flush().await?;
     let firsts = cluster.offsets(topic, destination.ends.len(), Offset::Beginning).await?;
-    let began_at = Vec::from_iter(firsts.iter().enumerate().map(|(at, first)| *first.max(began_at.get(at).unwrap_or(&0))));
+    let began_at =
+        Vec::from_iter(firsts.iter().enumerate().map(|(at, first)| *first.max(began_at.get(at).unwrap_or(&0))));
 
     let newer = Reader::open_at(cluster, topic, began_at.clone(), Until::HighWatermark).await?;
     let older = Reader::open_at(cluster, topic, firsts, Until::HighWatermark).await?.ending_at(&began_at);
@@ -89,10 +103,17 @@ pub async fn delete_missing_rows(table: &mut Table<'_>) -> Result<()> {
     missing.iter().for_each(|(partition, offset)| starts[*partition] = starts[*partition].min(*offset));
     let reader = Reader::open_at(cluster, topic, starts, Until::HighWatermark).await?.ending_at(&began_at);
     let ((batches, mut arrivals), pipeline) = (mpsc::channel(1), context.pipeline.clone());
-    let mut deletes = Deletes { decoder: Decoder::new(&context.registry), plan, records: Records::unframed(destination.clone()), count: 0 };
+    let mut deletes = Deletes {
+        decoder: Decoder::new(&context.registry),
+        plan,
+        records: Records::unframed(destination.clone()),
+        count: 0,
+    };
     let writing = blocking(move || {
         let config = pipeline.debezium.as_ref().expect("the table has a Debezium topic");
-        let send = |deletes: &mut Deletes| batches.blocking_send(deletes.take()).map_err(|_| Error::retry("the table has ended"));
+        let send = |deletes: &mut Deletes| {
+            batches.blocking_send(deletes.take()).map_err(|_| Error::retry("the table has ended"))
+        };
         reader.catch_up(|message| {
             if missing.contains(&(message.partition() as usize, message.offset())) {
                 deletes.add(config, message)?;
@@ -122,10 +143,16 @@ fn find_missing(newer: &Reader, older: &Reader, ends_of_older: &[i64]) -> Result
     })?;
     older.catch_up(|message| {
         let (partition, offset) = (message.partition() as usize, message.offset());
-        if let Some(key) = message.key().filter(|key| offset < ends_of_older[partition] && !present.contains(&row_of(key))) {
+        if let Some(key) =
+            message.key().filter(|key| offset < ends_of_older[partition] && !present.contains(&row_of(key)))
+        {
             // Compaction goes by a key's bytes within one partition, so each form of a row's key needs its tombstone.
             let form = XxHash64::oneshot(partition as u64, key);
-            if message.payload().is_some() { missing.insert(form, (partition, offset)) } else { missing.remove(&form) };
+            if message.payload().is_some() {
+                missing.insert(form, (partition, offset))
+            } else {
+                missing.remove(&form)
+            };
         }
         Ok(())
     })?;
@@ -150,7 +177,8 @@ impl Deletes {
         let metadata = Metadata::at(Op::Delete, now_ms(), self.plan.position.as_deref());
         let row = stored.filter(|_| self.plan.delete.row).and_then(|stored| stored.into_delete(config, &metadata));
         let (key, row) = (self.records.append(key), row.map(|row| Body::Whole(self.records.append(&row))));
-        let entry = Entry { event: 0, partition: last.partition() as usize, key, value: Body::Tombstone, headers: Vec::new() };
+        let entry =
+            Entry { event: 0, partition: last.partition() as usize, key, value: Body::Tombstone, headers: Vec::new() };
         self.plan.add_delete(&mut self.records, &entry, row, &metadata);
         self.count += 1;
         Ok(())

@@ -2,7 +2,10 @@
 
 use super::topic;
 use crate::{
-    format::{avro::event::Op, debezium::{Metadata, notices}},
+    format::{
+        avro::event::Op,
+        debezium::{Metadata, notices},
+    },
     kafka::publisher::Records,
     model::Result,
     service::now_ms,

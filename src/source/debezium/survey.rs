@@ -8,7 +8,7 @@ use crate::{
     config::{Debezium, Pipeline},
     format::debezium::table_topic,
     kafka::{connect::Connector, journal, tails},
-    model::{Error, Kind, Lsn, Result, TableName, command::Request, debezium::Takeover, hash::stable_hash},
+    model::{Error, Lsn, Result, TableName, command::Request, debezium::Takeover, hash::stable_hash},
     source::{context::Context, selection},
     sqlserver::{capture, catalog},
 };
@@ -44,7 +44,7 @@ pub async fn takeover(context: &Context, config: &Debezium) -> Result<Takeover> 
     // Another process may have been quicker, in which case the survey has seen that one's records.
     context.commands.catch_up().await?;
     if recorded()?.is_none() {
-        let surveyed = surveyed.map_err(|it| if it.kind == Kind::Table { Error { kind: Kind::Process, ..it } } else { it })?;
+        let surveyed = surveyed.map_err(Error::for_whole_process)?;
         journal::send_service_command(&context.cluster, Request::TakeOver(surveyed)).await?;
         context.commands.catch_up().await?;
     }
@@ -59,7 +59,7 @@ async fn survey(context: &Context, config: &Debezium) -> Result<Takeover> {
     let topics: Vec<(&str, &[i64])> = names.iter().zip(&ends).map(|(name, ends)| (name.as_str(), &ends[..])).collect();
     let has_records = ends.iter().flatten().any(|end| *end > 0);
     if has_records {
-        last_changes::require_silence(&context.cluster, &topics).await?;
+        last_changes::require_silence(context, &topics).await?;
     }
     let reached = if config.take_over { last_commit(context, config, &topics, has_records).await? } else { None };
     let mut head = Lsn::ZERO;
@@ -84,12 +84,19 @@ async fn survey(context: &Context, config: &Debezium) -> Result<Takeover> {
         database: context.label.clone(),
         reached,
         tables: tables.keys().filter(|_| reached.is_some()).map(table_hash).collect(),
-        transactions_from: config.provide_transaction_metadata.then(|| resumed_at.unwrap_or(reached.unwrap_or(head).next())),
+        transactions_from: config
+            .provide_transaction_metadata
+            .then(|| resumed_at.unwrap_or(reached.unwrap_or(head).next())),
     })
 }
 
 /// The last commit that the connector has written or stored, if it has finished its snapshot.
-async fn last_commit(context: &Context, config: &Debezium, topics: &[(&str, &[i64])], has_records: bool) -> Result<Option<Lsn>> {
+async fn last_commit(
+    context: &Context,
+    config: &Debezium,
+    topics: &[(&str, &[i64])],
+    has_records: bool,
+) -> Result<Option<Lsn>> {
     let found = last_changes::read(context, topics).await?;
     let written = found.iter().flat_map(|end| end.changes.iter().flatten()).map(|(_, last)| last.commit_lsn).max();
     match (config.offset, written) {

@@ -15,7 +15,10 @@ use crate::{
         cursor::Mode,
         debezium::{DebeziumState, Handover, LastChange, Offset},
     },
-    source::{control_batch::{Audience, ControlBatch}, table::Table},
+    source::{
+        control_batch::{Audience, ControlBatch},
+        table::Table,
+    },
 };
 
 #[derive(Default)]
@@ -57,14 +60,18 @@ pub async fn begin(table: &Table<'_>, batch: &mut ControlBatch) -> Result<Beginn
     if reached.next() < oldest_kept {
         let gap = format!("the connector stopped at LSN {reached}, but CDC keeps changes only from LSN {oldest_kept}");
         if table.task.options.on_gap == OnGap::Stop {
-            return Err(Error::table(format!("{gap}. To start with a snapshot, set on_gap = \"reload\" for the table")));
+            return Err(Error::table(format!(
+                "{gap}. To start with a snapshot, set on_gap = \"reload\" for the table"
+            )));
         }
         warn!("{}: {gap}. Its consumers get a snapshot", table.task.name);
         batch.audience = Audience::Everyone;
         return Ok(beginning);
     }
-    let earliest = lasts.iter().flatten().map(|last| Offset::from(*last)).min_by_key(|it| (it.first_unfinished(), it.change_lsn));
-    let offset = config.offset.or(earliest).unwrap_or(Offset { commit_lsn: reached, change_lsn: None, event_serial_no: None });
+    let earliest =
+        lasts.iter().flatten().map(|last| Offset::from(*last)).min_by_key(|it| (it.first_unfinished(), it.change_lsn));
+    let offset =
+        config.offset.or(earliest).unwrap_or(Offset { commit_lsn: reached, change_lsn: None, event_serial_no: None });
     // An idle partition's last change can be older than CDC's retention. The connector has passed it long ago.
     beginning.after = Some(offset.first_unfinished().max(oldest_kept).previous());
     state.handover = Some(Handover::new(lasts, Some(offset)));
@@ -81,7 +88,8 @@ impl Beginning {
         let Some(theirs) = self.key else { return Ok(()) };
         let next = Checkpoint { shape: shape.clone(), ..next.clone() };
         let layout = Layout::new(shape, table.context.config.time_precision);
-        let ours = table.debezium_plan(&next, &layout).await?.and_then(|plan| plan.writer.key_start()).unwrap_or_default();
+        let ours =
+            table.debezium_plan(&next, &layout).await?.and_then(|plan| plan.writer.key_start()).unwrap_or_default();
         if theirs.starts_with(&ours) && theirs.is_empty() == ours.is_empty() {
             return Ok(());
         }

@@ -9,7 +9,12 @@ use crate::{
     config::{Debezium, TableOptions},
     format::debezium::{context_headers, table_topic},
     kafka::{provision::ensure_topic, publisher::Destination, tails, topics::Topic},
-    model::{Error, Result, control::Reason, cursor::Mode, debezium::{Handover, LastChange}},
+    model::{
+        Error, Result,
+        control::Reason,
+        cursor::Mode,
+        debezium::{Handover, LastChange},
+    },
     source::{context::Context, table::Table},
 };
 
@@ -23,7 +28,9 @@ pub async fn open(table: &mut Table<'_>) -> Result<()> {
     let topic = table_topic(config, &context.label, &name);
     let owner = context.debezium_topics.lock().await.entry(topic.clone()).or_insert(name.clone()).clone();
     if owner != name {
-        return Err(Error::table(format!("its Debezium topic would be {topic}, which is that of {owner}. Select only one of the two")));
+        return Err(Error::table(format!(
+            "its Debezium topic would be {topic}, which is that of {owner}. Select only one of the two"
+        )));
     }
     let is_known = table.checkpoint.debezium.as_ref().is_some_and(|state| state.topic == topic);
     let mut ends = tails::ends(cluster, &topic).await?;
@@ -33,7 +40,8 @@ pub async fn open(table: &mut Table<'_>) -> Result<()> {
             table.task.restart.get_or_insert(Reason::Gap);
         }
         let is_compacted = config.compact && !table.checkpoint.shape.key.is_empty();
-        ensure_topic(cluster, &Topic::of_table(topic.clone(), &cluster.config, &table.task.options, is_compacted)).await?;
+        ensure_topic(cluster, &Topic::of_table(topic.clone(), &cluster.config, &table.task.options, is_compacted))
+            .await?;
         ends = tails::ends(cluster, &topic).await?;
     }
     if !is_known {
@@ -64,7 +72,7 @@ async fn skip_changes_of_connector(table: &mut Table<'_>, topic: &str, ends: &[i
     };
     let ahead: Vec<Option<LastChange>> = found.into_iter().enumerate().map(ahead).collect();
     if ahead.iter().any(Option::is_some) {
-        last_changes::require_silence(&context.cluster, &[(topic, ends)]).await?;
+        last_changes::require_silence(&context, &[(topic, ends)]).await?;
         let handover = state.handover.get_or_insert_with(|| Handover::new(Vec::new(), None));
         handover.extend(ahead);
     }
@@ -72,9 +80,22 @@ async fn skip_changes_of_connector(table: &mut Table<'_>, topic: &str, ends: &[i
 }
 
 /// Opens one of the topics that all tables share. A new one gets a single partition, which keeps its records in order.
-pub(super) async fn shared(context: &Context, config: &Debezium, topic: String, has_headers: bool) -> Result<Arc<Destination>> {
-    let spec = Topic { partitions: 1, ..Topic::of_table(topic.clone(), &context.cluster.config, &TableOptions::default(), false) };
+pub(super) async fn shared(
+    context: &Context,
+    config: &Debezium,
+    topic: String,
+    has_headers: bool,
+) -> Result<Arc<Destination>> {
+    let spec = Topic {
+        partitions: 1,
+        ..Topic::of_table(topic.clone(), &context.cluster.config, &TableOptions::default(), false)
+    };
     ensure_topic(&context.cluster, &spec).await?;
     let headers = if has_headers { context_headers(config, context.publisher.run()) } else { Vec::new() };
-    Ok(Arc::new(Destination { ends: tails::ends(&context.cluster, &topic).await?, topic, headers, is_exclusive: false }))
+    Ok(Arc::new(Destination {
+        ends: tails::ends(&context.cluster, &topic).await?,
+        topic,
+        headers,
+        is_exclusive: false,
+    }))
 }

@@ -5,18 +5,21 @@ use std::sync::Arc;
 use crate::{
     config::{Debezium, debezium::DeleteHandling},
     format::{
-        avro::{event::{Image, Op}, layout::Layout},
+        avro::{
+            event::{Image, Op},
+            layout::Layout,
+        },
         debezium::{Change, Frame, Header, Metadata, Scratch, TableWriter, Unwritable},
     },
     kafka::publisher::{Body, Destination, Entry, EventLimit, Records},
     model::{
-        Error, Lsn, Result, TableName,
+        Lsn, Result, TableName,
         checkpoint::Checkpoint,
-        cursor::{Cursor, Mode, RowId},
+        cursor::{Cursor, RowId},
         debezium::{Handover, Placed},
     },
     source::context::Context,
-    sqlserver::{catalog::jdbc, changes::{AFTER_UPDATE, BEFORE_UPDATE, DELETE}},
+    sqlserver::{catalog::jdbc, changes::DELETE},
 };
 
 /// What is the same for all of a table's records during one epoch.
@@ -48,6 +51,8 @@ pub struct DeleteRecords {
 pub struct Cause {
     pub commit: Lsn,
     pub row: RowId,
+    /// How many change rows with this `seqval` have come in a row, up to this one.
+    pub serial_number: i64,
     /// See [`Metadata::order`].
     pub order: Option<(u32, u32)>,
 }
@@ -66,29 +71,14 @@ pub struct DebeziumEncoder {
 impl DeleteRecords {
     pub fn of(config: &Debezium) -> DeleteRecords {
         use DeleteHandling::*;
-        let mode = config.flatten.as_ref().map_or(RewriteWithTombstone, |flatten| flatten.delete_tombstone_handling_mode);
+        let mode =
+            config.flatten.as_ref().map_or(RewriteWithTombstone, |flatten| flatten.delete_tombstone_handling_mode);
         DeleteRecords {
             row: matches!(mode, Rewrite | RewriteWithTombstone),
             null_row: mode == Tombstone,
             tombstone: mode == DeleteToTombstone || mode == RewriteWithTombstone && config.tombstones_on_delete,
         }
     }
-}
-
-/// Fails for a table whose deletes Debezium's format could not express.
-fn refuse_unfit(checkpoint: &Checkpoint) -> Result<()> {
-    let Checkpoint { shape, mode, .. } = checkpoint;
-    let problem = match () {
-        () if shape.key.is_empty() && *mode != Mode::Cdc => "it has no key, so this mode cannot say which row has gone",
-        () if shape.key_columns().any(|column| column.is_companion()) => {
-            "its key is text, and this mode does not report the old spelling when only case or trailing spaces change"
-        }
-        () if *mode == Mode::Watermark && shape.key_columns().any(|column| column.sql_type.is_clr()) => {
-            "its key is of a CLR type, whose bytes this mode does not keep"
-        }
-        () => return Ok(()),
-    };
-    Err(Error::table(format!("it cannot be written to a Debezium topic, because {problem}. Read it by CDC, with all changes")))
 }
 
 /// The last commit that a CDC table has wholly published.
@@ -105,7 +95,6 @@ impl DebeziumPlan {
         (checkpoint, layout): (&Checkpoint, &Layout),
         (live_name, has_filter): (&TableName, bool),
     ) -> Result<DebeziumPlan> {
-        refuse_unfit(checkpoint)?;
         let described = jdbc::columns(&context.server, live_name).await?;
         let writer = TableWriter::new((config, &context.registry), checkpoint, layout, &described).await?;
         Ok(DebeziumPlan {
@@ -153,22 +142,32 @@ impl DebeziumEncoder {
             _ => self.key_change.1.take().filter(|_| op == Op::Create),
         };
         let change_lsn = self.cause.map(|cause| cause.row.seqval.notation());
-        let is_update = |cause: Cause| matches!(cause.row.operation, BEFORE_UPDATE | AFTER_UPDATE);
         let metadata = Metadata {
             commit_lsn: change.metadata.commit_lsn.or(plan.position.as_deref()),
             change_lsn: change_lsn.as_ref().map(|text| str::from_utf8(text).expect("hex is ASCII")),
-            serial_number: self.cause.map(|cause| if is_update(cause) { 2 } else { 1 }),
+            serial_number: self.cause.map(|cause| cause.serial_number),
             order: self.cause.and_then(|cause| cause.order),
             ..change.metadata
         };
         let change = Change { metadata, ..change };
         let records = records.get_or_insert_with(|| Records::new(plan.destination.clone(), plan.frame.clone()));
         let start = records.bytes.len();
-        plan.writer.write_key(change.after.or(change.before).expect("a change has a row"), &mut self.scratch, &mut records.bytes)?;
+        plan.writer.write_key(
+            change.after.or(change.before).expect("a change has a row"),
+            &mut self.scratch,
+            &mut records.bytes,
+        )?;
         let (key, headers) = (start..records.bytes.len(), Vec::from_iter(key_header));
-        let mut entry = Entry { event, partition: records.partition_of(&records.bytes[start..]), key, value: Body::Tombstone, headers };
+        let mut entry = Entry {
+            event,
+            partition: records.partition_of(&records.bytes[start..]),
+            key,
+            value: Body::Tombstone,
+            headers,
+        };
         if let Some((handover, Cause { commit, row, .. })) = self.handover.as_mut().zip(self.cause) {
-            let (is_delete, partition) = (op == Op::Delete || row.operation == DELETE, (!entry.key.is_empty()).then_some(entry.partition));
+            let (is_delete, partition) =
+                (op == Op::Delete || row.operation == DELETE, (!entry.key.is_empty()).then_some(entry.partition));
             let placed = Placed { commit_lsn: commit, change_lsn: row.seqval, is_delete, partition };
             if let (true, has_tombstone) = handover.pass(placed, plan.has_filter) {
                 if op == Op::Delete && plan.delete.tombstone && !has_tombstone {
@@ -183,7 +182,10 @@ impl DebeziumEncoder {
         }
         if records.length(&entry) > plan.limit.bytes {
             let problem = format!("makes a record in Debezium's format that is larger than {}", plan.limit);
-            return Err(Unwritable { problem, remedy: format!("put its largest column in exclude_columns, or {}", plan.limit.remedy) });
+            return Err(Unwritable {
+                problem,
+                remedy: format!("put its largest column in exclude_columns, or {}", plan.limit.remedy),
+            });
         }
         if op == Op::Delete {
             let row = plan.delete.row.then(|| std::mem::replace(&mut entry.value, Body::Tombstone));

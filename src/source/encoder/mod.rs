@@ -14,11 +14,13 @@ use std::sync::{
 use self::debezium::DebeziumEncoder;
 use crate::{
     config::InvalidText,
-    format::avro::{
-        event::{EventMetadata, Image, Op},
-        layout::Field,
+    format::{
+        avro::{
+            event::{EventMetadata, Image, Op},
+            layout::Field,
+        },
+        debezium::{Change, Metadata, Unwritable},
     },
-    format::debezium::{Change, Metadata, Unwritable},
     kafka::publisher::Events,
     metrics,
     model::{Error, Result, Value, checkpoint::KeyCharset},
@@ -177,8 +179,10 @@ impl Encoder {
     fn write_debezium(&mut self, op: Op, with_before: bool, commit: &Commit) -> Result<(), Unwritable> {
         let now_ms = self.published_ms();
         let Some(debezium) = &mut self.debezium else { return Ok(()) };
-        let metadata =
-            Metadata { committed_ms: commit.utc_ms.unwrap_or(now_ms), ..Metadata::at(op, now_ms, commit.lsn.as_deref()) };
+        let metadata = Metadata {
+            committed_ms: commit.utc_ms.unwrap_or(now_ms),
+            ..Metadata::at(op, now_ms, commit.lsn.as_deref())
+        };
         let (before, after) = (with_before.then_some(&self.before), (op != Op::Delete).then_some(&self.after));
         let event = self.events.count();
         debezium.write(&mut self.events.debezium, event, Change { before, after, metadata })

@@ -5,10 +5,10 @@
 use twox_hash::XxHash64;
 
 use crate::{
-    format::avro::encoding::Encoding,
     format::avro::{
         Malformed,
         datum::{Reader, write_bytes, write_long},
+        encoding::Encoding,
         event::Image,
         layout::Layout,
     },

@@ -86,7 +86,8 @@ impl<'a> Table<'a> {
 
     /// `None` if the pipeline writes no topics in Debezium's format.
     pub async fn debezium_plan(&self, checkpoint: &Checkpoint, layout: &Layout) -> Result<Option<DebeziumPlan>> {
-        let Some((config, topic)) = self.context.pipeline.debezium.as_ref().zip(self.task.debezium_topic.clone()) else {
+        let Some((config, topic)) = self.context.pipeline.debezium.as_ref().zip(self.task.debezium_topic.clone())
+        else {
             return Ok(None);
         };
         let table = (&self.live.entry.name, self.task.options.filter.is_some());

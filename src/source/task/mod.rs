@@ -367,9 +367,10 @@ impl Task {
         let has_own_events = context.pipeline.debezium.as_ref().is_none_or(|debezium| debezium.own_events);
         let topic = match is_tenant {
             true => (String::new(), vec![0]),
-            false if !has_own_events => {
-                (context.cluster.topics.data(&context.cluster.config, &context.label, name, options, false).name, Vec::new())
-            }
+            false if !has_own_events => (
+                context.cluster.topics.data(&context.cluster.config, &context.label, name, options, false).name,
+                Vec::new(),
+            ),
             false => source::topic::create(&context.cluster, &context.label, name, options).await?,
         };
         let first = Checkpoint {

@@ -3,7 +3,11 @@
 use tracing::info;
 
 use crate::{
-    model::{continuity::SourceContinuity, control::{ControlKind, Reason}, hash::random_id},
+    model::{
+        continuity::SourceContinuity,
+        control::{ControlKind, Reason},
+        hash::random_id,
+    },
     source::{control_batch::ControlBatch, debezium, epochs, interrupt::Interrupt, table::Table, topic},
 };
 
@@ -21,7 +25,8 @@ pub async fn follow_pipeline_file(table: &mut Table<'_>) -> Result<(), Interrupt
         batch.add(ControlKind::Start);
         return Ok(table.publish_control(batch).await?);
     }
-    (next.topic, next.ends) = topic::create(&context.cluster, &context.label, &table.task.name, &table.task.options).await?;
+    (next.topic, next.ends) =
+        topic::create(&context.cluster, &context.label, &table.task.name, &table.task.options).await?;
     topic::check_new(&context.cluster, &table.task.options, next).await?;
     info!("{}: publishing to {}, by {}", table.task.name, next.topic, next.mode);
     batch.audience = debezium::reload::sink_if_possible(table);

@@ -15,8 +15,7 @@ use crate::{
     },
     source::{
         control_batch::{Audience, ControlBatch},
-        debezium,
-        epochs,
+        debezium, epochs,
         interrupt::Interrupt,
         modes::ModeReader,
         repair::{self, RepairQueue},

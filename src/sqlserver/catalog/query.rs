@@ -4,10 +4,9 @@
 //! So we always ask the server what the SELECT would return.
 
 use super::table::{Entry, LiveColumn, LiveTable, Versioning};
-use crate::sqlserver::{Row, Server, Statement};
 use crate::{
     model::{Error, Result, TableName, hash::stable_hash},
-    sqlserver::types,
+    sqlserver::{Row, Server, Statement, types},
 };
 
 /// A listing entry for a custom query, which has a name in the pipeline file but no object in the database.

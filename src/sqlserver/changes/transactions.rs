@@ -39,16 +39,29 @@ pub async fn next_commits(server: &Server, from: Lsn) -> Result<(Vec<(Lsn, i64)>
          ORDER BY source_object_id, create_date, object_id"
     );
     let mut sets = server.look_up(Statement::new(sql, [from.into()])).await?.into_iter();
-    let commits = sets.next().unwrap_or_default().iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect::<Result<_>>()?;
+    let commits =
+        sets.next().unwrap_or_default().iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect::<Result<_>>()?;
     let mut instances: Vec<Captured> = Vec::new();
     for row in sets.flatten() {
         let table = TableName::new(row.get::<String>(0)?, row.get::<String>(1)?);
         if let Some(older) = instances.last_mut().filter(|older| older.table == table) {
             older.through = Some(row.get::<Lsn>(4)?.previous());
         }
-        instances.push(Captured { table, instance: Instance { name: row.get(2)?, object_id: row.get(3)? }, through: None });
+        instances.push(Captured {
+            table,
+            instance: Instance { name: row.get(2)?, object_id: row.get(3)? },
+            through: None,
+        });
     }
     Ok((commits, instances))
+}
+
+/// A commit's time on the server's clock, if the server knows the commit, and the oldest commit that it does know.
+pub async fn look_up_commit(server: &Server, commit: Lsn) -> Result<(Option<i64>, Option<Lsn>)> {
+    let sql =
+        "SELECT sys.fn_cdc_map_lsn_to_time(CAST(@P1 AS binary(10))), (SELECT MIN(start_lsn) FROM cdc.lsn_time_mapping)";
+    let row = server.row(Statement::new(sql, [commit.into()])).await?;
+    Ok((row.get(0)?, row.get(1)?))
 }
 
 /// The inserts, updates and deletes of the commits from `from` up to and including `through`, in no order.
@@ -57,7 +70,8 @@ pub async fn changes(server: &Server, instances: &[Captured], from: Lsn, through
     for some in Vec::from_iter(instances.iter().enumerate()).chunks(TABLES_PER_STATEMENT) {
         let mut statement = Statement::new("", [from.into(), through.into()]);
         let select = |(index, captured): &(usize, &Captured)| {
-            let last = captured.through.filter(|last| *last < through).map_or("@P2".to_owned(), |it| statement.bind(it));
+            let last =
+                captured.through.filter(|last| *last < through).map_or("@P2".to_owned(), |it| statement.bind(it));
             format!(
                 "SELECT [__$start_lsn], {index}, [__$command_id], [__$seqval], [__$operation] FROM {} \
                  WHERE [__$start_lsn] >= CAST(@P1 AS binary(10)) AND [__$start_lsn] <= CAST({last} AS binary(10)) \
@@ -68,7 +82,13 @@ pub async fn changes(server: &Server, instances: &[Captured], from: Lsn, through
         statement.sql = some.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ");
         let read = server.look_up_each(statement, |row| {
             let (instance, command_id) = (row.get::<i32>(1)? as u32, row.get::<Option<i32>>(2)?.unwrap_or(0));
-            all.push(ChangeId { commit: row.get(0)?, instance, command_id, seqval: row.get(3)?, operation: row.get(4)? });
+            all.push(ChangeId {
+                commit: row.get(0)?,
+                instance,
+                command_id,
+                seqval: row.get(3)?,
+                operation: row.get(4)?,
+            });
             Ok(())
         });
         read.await?;

@@ -65,7 +65,8 @@ impl Fault {
 
 /// Each kind with its weight. Those that take seconds are rare, so that a run has time for many.
 fn kinds() -> Vec<(Fault, usize)> {
-    use {Fault::*, Service::*};
+    use Fault::*;
+    use Service::*;
     let mut kinds = vec![
         (Kill(Side::Source), 16),
         (Kill(Side::Sink), 8),

@@ -139,6 +139,11 @@ impl Kafka {
         self.records(topic).into_iter().map(decode).collect()
     }
 
+    /// One key or value in Avro.
+    pub fn decode(&self, framed: &[u8]) -> Json {
+        Decoder::new(&self.stack.registry_url).decode(framed)
+    }
+
     /// The values alone, for a topic whose keys are not Avro.
     pub fn values(&self, topic: &str) -> Vec<Json> {
         let mut decoder = Decoder::new(&self.stack.registry_url);

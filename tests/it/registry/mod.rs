@@ -1,5 +1,6 @@
 //! The schema registry: its refusals, logins and addresses.
 
+mod absent;
 mod addresses;
 mod certificates;
 mod compatibility;

@@ -23,7 +23,7 @@ fn a_topics_subjects_are_found_and_deleted_even_where_the_list_is_cut_short_or_f
     administer(&f, Method::DELETE, &format!("subjects/{}", ours[0]), &json!({}));
     let listing = |list: Box<dyn Fn() -> Response + Send + Sync>| {
         let url = gate::open(&f, move |asked| (asked.path == "/subjects?deleted=true").then(&list));
-        Registry::new(&toml::from_str(&format!("url = '{url}'")).unwrap()).unwrap()
+        Registry::new(Some(&toml::from_str(&format!("url = '{url}'")).unwrap())).unwrap()
     };
 
     let with_released = named(&["-key", "-value", "-value-0badf00d", "-value-2"]);

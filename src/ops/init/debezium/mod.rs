@@ -60,7 +60,8 @@ impl Connector {
             (url, is_running) = ((!connector.has_login()).then(|| connector.address()), connector.is_running().await?);
             (config, connector.get("offsets").await?.unwrap_or_default()["offsets"].take())
         } else {
-            let unreadable = |cause: String| Error::usage(format!("cannot read {place} as a connector's JSON: {cause}"));
+            let unreadable =
+                |cause: String| Error::usage(format!("cannot read {place} as a connector's JSON: {cause}"));
             let text = read_text(Path::new(place)).map_err(|cause| unreadable(cause.to_string()))?;
             let document: Json = serde_json::from_str(&text).map_err(|cause| unreadable(cause.to_string()))?;
             let offsets = document["offsets"].clone();
@@ -90,6 +91,8 @@ impl Connector {
             }
             connection.properties.insert(property.to_lowercase(), value);
         }
+        // One that a config provider fills in is replaced by MSSQL_PASSWORD.
+        self.settings.discard("database.password");
         let names = self.settings.take_list("database.names");
         if connection.databases.is_empty() {
             connection.databases = names;
@@ -101,7 +104,8 @@ impl Connector {
     }
 
     pub fn registry(&mut self) -> Option<String> {
-        let [of_keys, of_values] = ["key", "value"].map(|it| self.settings.take(&format!("{it}.converter.schema.registry.url")));
+        let [of_keys, of_values] =
+            ["key", "value"].map(|it| self.settings.take(&format!("{it}.converter.schema.registry.url")));
         // A URL with a password is not written to the file.
         of_values.or(of_keys).filter(|url| !url.contains('@'))
     }
@@ -146,7 +150,8 @@ impl Connector {
 
     /// `None` if the connector has stored none, or has not finished its snapshot.
     fn offset(&self, database: &str) -> Option<Value> {
-        let is_own = |it: &&Json| it["partition"]["database"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(database));
+        let is_own =
+            |it: &&Json| it["partition"]["database"].as_str().is_some_and(|name| name.eq_ignore_ascii_case(database));
         let stored = &self.offsets.as_array()?.iter().find(is_own)?["offset"];
         if stored["snapshot_completed"] == false {
             return None;

@@ -45,7 +45,8 @@ pub fn convert(settings: &mut Settings) -> (Keys, String) {
 
 /// A setting whose value is one that the pipeline file accepts for a `T`.
 fn choice<T: DeserializeOwned>(settings: &mut Settings, name: &str) -> Option<Value> {
-    settings.take_as(name, |text| Some(Value::from(text.to_lowercase())).filter(|it| it.clone().try_into::<T>().is_ok()))
+    settings
+        .take_as(name, |text| Some(Value::from(text.to_lowercase())).filter(|it| it.clone().try_into::<T>().is_ok()))
 }
 
 fn converters(settings: &mut Settings) -> Keys {
@@ -93,7 +94,8 @@ fn flatten(settings: &mut Settings, prefix: &str) -> Keys {
     let name = |setting: &str| format!("{prefix}{setting}");
     // Before Debezium 2.5, two settings did the work of this one.
     let keeps_tombstones = settings.take_flag(&name("drop.tombstones")) == Some(false);
-    let older = settings.take_as(&name("delete.handling.mode"), |mode| ["drop", "rewrite", "none"].into_iter().find(|it| *it == mode));
+    let older = settings
+        .take_as(&name("delete.handling.mode"), |mode| ["drop", "rewrite", "none"].into_iter().find(|it| *it == mode));
     let older = match (older, keeps_tombstones) {
         (None, false) => None,
         (Some("rewrite"), true) => Some("rewrite-with-tombstone"),
@@ -103,9 +105,12 @@ fn flatten(settings: &mut Settings, prefix: &str) -> Keys {
     };
     let mode = choice::<DeleteHandling>(settings, &name("delete.tombstone.handling.mode")).or(older.map(Value::from));
     let mut keys = Vec::from_iter(mode.map(|mode| ("delete_tombstone_handling_mode", mode)));
-    for (setting, key, prefix_key) in [("add.fields", "add_fields", "add_fields_prefix"), ("add.headers", "add_headers", "add_headers_prefix")] {
+    for (setting, key, prefix_key) in
+        [("add.fields", "add_fields", "add_fields_prefix"), ("add.headers", "add_headers", "add_headers_prefix")]
+    {
         // The transform ignores a field that the envelope lacks, such as another connector's `lsn`.
-        let fields: Vec<String> = settings.take_list(&name(setting)).into_iter().filter(|it| it.parse::<AddedField>().is_ok()).collect();
+        let fields: Vec<String> =
+            settings.take_list(&name(setting)).into_iter().filter(|it| it.parse::<AddedField>().is_ok()).collect();
         keys.extend((!fields.is_empty()).then(|| (key, fields.into())));
         keys.extend(settings.take_as(&name(&format!("{setting}.prefix")), |prefix| Some((prefix_key, prefix.into()))));
     }

@@ -49,6 +49,10 @@ impl Settings {
         self.take_as(name, |value| Some(value.to_owned())).filter(|value| !value.is_empty())
     }
 
+    pub fn discard(&mut self, name: &str) {
+        self.left.remove(name);
+    }
+
     pub fn take_flag(&mut self, name: &str) -> Option<bool> {
         self.take_as(name, |value| value.to_lowercase().parse().ok())
     }
@@ -70,8 +74,14 @@ impl Settings {
     pub fn report(self) -> Vec<String> {
         let is_harmless = |name: &String| WITHOUT_EFFECT.iter().any(|start| name.starts_with(start));
         let (harmless, other): (Vec<String>, Vec<String>) = self.left.into_keys().partition(is_harmless);
-        let list = |title: &str, names: Vec<String>| (!names.is_empty()).then(|| format!("{title}: {}", names.join(", ")));
+        let list =
+            |title: &str, names: Vec<String>| (!names.is_empty()).then(|| format!("{title}: {}", names.join(", ")));
         let lists = [list("Not carried over, so check what depends on them", other), list("Not needed", harmless)];
-        lists.into_iter().flatten().chain(self.remarks).map(|line| format!("{}.", line.replace(char::is_control, " "))).collect()
+        lists
+            .into_iter()
+            .flatten()
+            .chain(self.remarks)
+            .map(|line| format!("{}.", line.replace(char::is_control, " ")))
+            .collect()
     }
 }

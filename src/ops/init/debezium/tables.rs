@@ -9,7 +9,10 @@ use super::settings::Settings;
 use crate::{
     model::{Error, Result, SqlType},
     ops::init::{entries::Entries, toml_keys::lines},
-    sqlserver::{Server, catalog::{self, LiveTable}},
+    sqlserver::{
+        Server,
+        catalog::{self, LiveTable},
+    },
 };
 
 /// Matches as Debezium does: the whole name, in any case.
@@ -50,7 +53,8 @@ impl ColumnRules {
             settings.remark("exclude_columns has the columns that match now. One that is added later is published");
         }
         let (name, mut keys) = ("message.key.columns", Vec::new());
-        for (tables, columns) in settings.take(name).unwrap_or_default().split(';').filter_map(|it| it.split_once(':')) {
+        for (tables, columns) in settings.take(name).unwrap_or_default().split(';').filter_map(|it| it.split_once(':'))
+        {
             let columns: Result<_> = columns.split(',').map(|column| expressions(name, &[column.trim()])).collect();
             keys.push((expressions(name, &[tables.trim()])?, columns?));
         }
@@ -70,7 +74,8 @@ impl ColumnRules {
         ];
         let mut keys: Vec<(&str, Value)> = vec![("name", live.entry.name.to_string().into()), ("mode", "cdc".into())];
         // An include list that matches none of a table's columns must not come to mean all of them.
-        let is_needed = |(key, names): &(&str, Vec<String>)| !names.is_empty() || *key == "columns" && !self.included.is_empty();
+        let is_needed =
+            |(key, names): &(&str, Vec<String>)| !names.is_empty() || *key == "columns" && !self.included.is_empty();
         keys.extend(lists.into_iter().filter(is_needed).map(|(key, names)| (key, names.into())));
         format!("[[tables]]\n{}", lines(&keys))
     }
@@ -81,9 +86,11 @@ fn qualified(entry: &catalog::Entry) -> String {
 }
 
 pub async fn choose(server: &Server, settings: &mut Settings) -> Result<Entries> {
-    let (included, excluded) = (take_expressions(settings, "table.include.list")?, take_expressions(settings, "table.exclude.list")?);
+    let (included, excluded) =
+        (take_expressions(settings, "table.include.list")?, take_expressions(settings, "table.exclude.list")?);
     let is_selected = |name: &str| (included.is_empty() || included.is_match(name)) && !excluded.is_match(name);
-    let entries = catalog::list(server).await?.into_values().filter(|entry| entry.has_cdc && is_selected(&qualified(entry)));
+    let entries =
+        catalog::list(server).await?.into_values().filter(|entry| entry.has_cdc && is_selected(&qualified(entry)));
     let tables = try_join_all(entries.map(|entry| catalog::describe(server, entry)).collect::<Vec<_>>()).await?;
     if tables.is_empty() {
         return Err(Error::process("this login sees no table that has CDC on and that the connector's lists select"));
@@ -96,6 +103,7 @@ pub async fn choose(server: &Server, settings: &mut Settings) -> Result<Entries>
     }
     let rules = ColumnRules::take(settings)?;
     let entries: Vec<String> = tables.iter().map(|live| rules.entry(live)).collect();
-    let text = format!("# The tables that the connector captures now. Add any that get CDC later.\n{}", entries.join("\n"));
+    let text =
+        format!("# The tables that the connector captures now. Add any that get CDC later.\n{}", entries.join("\n"));
     Ok(Entries { text, summary: format!("{} tables by cdc", tables.len()), tables: tables.len() })
 }

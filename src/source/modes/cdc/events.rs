@@ -233,7 +233,13 @@ impl Window {
     fn emit_debezium(&mut self, op: Op, with_before: bool, change: &ChangeRow) -> Result<()> {
         let Some(debezium) = &mut self.encoder.debezium else { return Ok(()) };
         let order = self.span.as_ref().and_then(|span| span.order(&self.name, change.commit, change.id));
-        debezium.cause = Some(Cause { commit: change.commit, row: change.id, order });
+        let previous = debezium.cause.map(|cause| cause.row).or(self.position.after);
+        let is_second = match change.id.operation {
+            INSERT => previous.is_some_and(|row| (row.seqval, row.operation) == (change.id.seqval, DELETE)),
+            other => other != DELETE,
+        };
+        debezium.cause =
+            Some(Cause { commit: change.commit, row: change.id, serial_number: 1 + i64::from(is_second), order });
         self.encoder.emit_debezium(op, with_before, &self.commit, self.images.cells(change))
     }
 }
