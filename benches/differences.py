@@ -1,6 +1,7 @@
 """Every known way in which Debezium's events differ from Tailrace's.
 
-docs/guides/debezium.md explains each under the same name. A rule says exactly what Debezium writes
+docs/reference/own-events-and-debezium.md explains each under the same name.
+A rule says exactly what Debezium writes
 in place of Tailrace's value, so it excuses no other difference.
 """
 

@@ -1,6 +1,7 @@
 """The topics of one run, through a client that neither tool uses."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,7 +22,10 @@ class Topics:
 
     def __init__(self, database: str, tables: Iterable[str], prefix: str = "") -> None:
         self.prefix = prefix or f"run_{uuid.uuid4().hex[:8]}"
-        self.names = {table: f"{self.prefix}.{database}.dbo.{table}" for table in tables}
+        self.names = {
+            table: re.sub(r"[^\w.-]", "_", f"{self.prefix}.{database}.dbo.{table}", flags=re.ASCII)
+            for table in tables
+        }
         # Debezium's topics for what is not a row. The brokers create no topic by themselves.
         self.others = {
             "schema changes": self.prefix,

@@ -90,7 +90,7 @@ def create(source: SourceDatabase, table: str, columns: Iterable[str]) -> None:
 
 
 def capture(source: SourceDatabase, table: str) -> None:
-    source.execute(f"EXEC sys.sp_cdc_enable_table 'dbo', '{table}', @role_name = NULL")
+    source.execute(f"EXEC sys.sp_cdc_enable_table 'dbo', N'{table}', @role_name = NULL")
 
 
 def insertion(table: str, columns: Columns, first: int | str, last: int | str) -> str:

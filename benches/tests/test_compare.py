@@ -53,5 +53,5 @@ def test_a_lost_repeated_or_reordered_event_is_a_fault():
 
 
 def test_the_docs_explain_every_rule():
-    page = (SOURCES.parents[1] / "docs/guides/debezium.md").read_text()
+    page = (SOURCES.parents[1] / "docs/reference/own-events-and-debezium.md").read_text()
     assert [rule for rule in RULES if f"| {rule} |" not in page] == []

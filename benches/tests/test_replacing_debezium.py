@@ -77,7 +77,7 @@ CASES = {
 }
 MORE_TABLES = {
     "bulk": {"id": "int PRIMARY KEY", "part": "int NOT NULL", "note": "varchar(max)"},
-    "odd-one": {
+    "odd one-é": {
         "[1st key]": "nvarchar(20) NOT NULL DEFAULT N'é'",
         "token": "uniqueidentifier NOT NULL",
         "price": "decimal(9,2) DEFAULT 1.5",
@@ -89,7 +89,7 @@ MORE_TABLES = {
 }
 TABLES = samples.TABLES | MORE_TABLES
 ODD_ROWS = (
-    "INSERT [odd-one] ([1st key], token) VALUES (N'😀\"/' + NCHAR(31), NEWID()), (N'é', NEWID())"
+    "INSERT [odd one-é] ([1st key], token) VALUES (N'😀\"/' + NCHAR(31), NEWID()), (N'é', NEWID())"
 )
 
 
@@ -185,7 +185,7 @@ def replaced():
 
         source.execute("UPDATE [bulk] SET id = id + 1 WHERE id > 50; DELETE [bulk] WHERE id < 5")
         source.execute(
-            "BEGIN TRAN; UPDATE [odd-one] SET size = 4; UPDATE lines SET amount = 7 WHERE id > 15; "
+            "BEGIN TRAN; UPDATE [odd one-é] SET size = 4; UPDATE lines SET amount = 7 WHERE id > 15; "
             "UPDATE [bulk] SET part = 1, note = CASE WHEN id = 30 THEN "
             f"REPLICATE(CAST('x' AS varchar(max)), {LARGEST_RECORD}) END; "
             "UPDATE lines SET amount = 8 WHERE id > 17; COMMIT"
@@ -199,7 +199,7 @@ def replaced():
             case.init()
             succeed(case.directory, "source", "--once")
 
-        source.execute(f"{ODD_ROWS}; UPDATE [odd-one] SET price = NULL; DELETE [odd-one]")
+        source.execute(f"{ODD_ROWS}; UPDATE [odd one-é] SET price = NULL; DELETE [odd one-é]")
         source.execute("UPDATE [bulk] SET id = id + 1, note = NULL")
         samples.change(source, REPEATS)
         for case in cases.values():

@@ -7,6 +7,7 @@
 
 mod databases;
 pub mod debezium;
+mod debezium_conflicts;
 mod defaults;
 mod direct;
 mod document;

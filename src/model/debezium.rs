@@ -10,7 +10,7 @@ pub use self::handover::{Handover, LastChange, Offset, Placed};
 use super::{Error, Lsn, error::did_you_mean};
 
 /// The part of a table's checkpoint that concerns its Debezium topic.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DebeziumState {
     pub topic: String,
     /// The changes ahead of the table's position that a connector has already written.
@@ -18,6 +18,11 @@ pub struct DebeziumState {
     /// The topic's end offsets when the last reload began whose rows went there. Earlier records may belong to a
     /// history that a restore has undone, so their positions count for nothing.
     pub reloaded_at: Vec<i64>,
+    /// A hash of all that decides the values in a row's key. When it changes, every row gets another key.
+    pub key_form: u32,
+    /// The topic has keys of another form, which must be deleted before the snapshot under way writes a row. Deleting
+    /// them afterwards would take live rows from a consumer to whom both forms are one key.
+    pub has_outdated_keys: bool,
     /// The snapshot under way is only for a sink, and its rows stay out of the topic.
     pub is_snapshot_for_sink: bool,
 }

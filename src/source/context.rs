@@ -70,10 +70,18 @@ pub struct Context {
     pub reporter: Reporter,
     pub ending: Ending,
     pub transactions: TransactionIndex,
-    /// The table that each of Debezium's topics belongs to. It is locked while the topics are surveyed.
-    pub debezium_topics: Mutex<BTreeMap<String, TableName>>,
+    /// It is locked while the topics are surveyed.
+    pub debezium_topics: Mutex<DebeziumTopics>,
     /// The last wait for the capture job on behalf of commands.
     pub command_wait: Mutex<Option<CommandWait>>,
+}
+
+#[derive(Default)]
+pub struct DebeziumTopics {
+    /// The table that each topic belongs to.
+    pub tables: BTreeMap<String, TableName>,
+    /// This run has watched all the topics, and has seen nobody write to them.
+    pub has_been_silent: bool,
 }
 
 /// A wait for the capture job, which serves all tables that have the same commands to acknowledge.

@@ -44,6 +44,9 @@ pub async fn change_shape(
     {
         reload.get_or_insert(Reason::Backfill);
     }
+    if debezium::reload::changes_keys(table, &batch.checkpoint) {
+        reload.get_or_insert(Reason::Backfill);
+    }
     let mut changes: Vec<Change> = before.differences(after).iter().map(Difference::change).collect();
     changes.extend((reload == Some(Reason::Truncate)).then_some(Change::Truncate));
     changes.sort();

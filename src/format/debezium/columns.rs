@@ -7,6 +7,7 @@ use base64::{
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE},
 };
 use chrono::{NaiveDateTime, NaiveTime};
+use serde::Serialize;
 
 use super::schema::{self, Datum, Schema, Type};
 use crate::{
@@ -21,7 +22,8 @@ use crate::{
     },
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The variants' names are hashed into checkpoints, so they must not change.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Conversion {
     Unchanged,
     UpperCase,
@@ -38,7 +40,7 @@ pub enum Conversion {
     Zoned,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum Unit {
     Milli,
     Micro,

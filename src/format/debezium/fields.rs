@@ -15,8 +15,8 @@ use crate::{
     },
     format::avro::layout::{Field, Layout},
     model::{
-        Error, Result, Shape, SqlType, Value, checkpoint::Checkpoint, cursor::Mode, debezium::Part,
-        jdbc_column::JdbcColumn,
+        Error, Result, Shape, SqlType, Value, checkpoint::Checkpoint, cursor::Mode, debezium::Part, hash::stable_hash,
+        jdbc_column::JdbcColumn, types::LogicalType,
     },
 };
 
@@ -75,11 +75,7 @@ impl Columns<'_> {
 
     pub fn schema_name(&self, last_part: &str) -> String {
         let Checkpoint { database, table, .. } = self.checkpoint;
-        // Only the envelope is named after the topic, in which some characters have been replaced.
-        let namespace = match last_part {
-            "Envelope" => names::table_topic(self.config, database, table),
-            _ => format!("{}.{database}.{}.{}", self.config.topic_prefix, table.schema, table.name),
-        };
+        let namespace = names::table_topic(self.config, database, table);
         names::schema_name(&format!("{namespace}.{last_part}"), self.config.schema_name_adjustment_mode)
     }
 
@@ -115,6 +111,19 @@ pub fn refuse_unfit(shape: &Shape, mode: Mode) -> Result<()> {
     Err(Error::table(format!(
         "it cannot be written to a Debezium topic, because {problem}. Read it by CDC, with all changes"
     )))
+}
+
+/// A hash that changes whenever the values in the keys of the same rows do. Names and schemas do not count.
+pub fn key_form(config: &Debezium, shape: &Shape) -> u32 {
+    let format = config.key_format();
+    let form = shape.key_columns().map(|column| {
+        let logical = match column.sql_type.logical() {
+            LogicalType::Decimal(_, scale) => LogicalType::Decimal(0, scale),
+            other => other,
+        };
+        (column.id, logical, columns::of_type(config, format, column.sql_type).1)
+    });
+    stable_hash(&serde_json::json!([format == Format::Avro, Vec::from_iter(form)]).to_string())
 }
 
 /// What a required field holds if its value is not known, as in Debezium: a placeholder, its default, or zero.

@@ -24,7 +24,7 @@ pub use self::{
     columns::Scratch,
     converter::Frame,
     envelope::Metadata,
-    fields::refuse_unfit,
+    fields::{key_form, refuse_unfit},
     names::{context_headers, heartbeat_topic, table_topic, transaction_topic},
     table::{Change, Header, TableWriter, Unwritable},
 };

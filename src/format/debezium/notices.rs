@@ -121,9 +121,10 @@ pub async fn schema_change(
         }))
     };
     let is_new = metadata.get(Part::Snapshot) == "true".into();
+    let parts = [database, &table.schema, &table.name].map(|part| format!("\"{}\"", part.replace('"', "\"\"")));
     let change = json!({
         "type": if is_new { "CREATE" } else { "ALTER" },
-        "id": ([database, &table.schema, &table.name].map(|part| format!("\"{}\"", part.replace('"', "\"\""))).join(".")),
+        "id": parts.join("."),
         "table": {
             "primaryKeyColumnNames": Json::from_iter(shape.key_columns().map(|column| column.name.as_str())),
             "columns": Json::from_iter(shape.captured().filter_map(column)),

@@ -155,7 +155,7 @@ impl TransactionalProducer {
         Ok(())
     }
 
-    /// Waits until a stream may send `count` records that add `sizes` to their partitions, and counts them as in flight.
+    /// Waits until a stream may send `count` records that add `sizes` to its partitions. Counts them as in flight.
     fn admit(&self, tag: usize, sizes: &[(i32, usize)], count: usize) -> Result<(), Failure> {
         // Reports are taken early, so that records are freed while they are still in the CPU cache.
         self.take_reports()?;

@@ -16,7 +16,7 @@ pub async fn check(pipeline: &Pipeline, cluster: Option<&Cluster>, plan: &Plan, 
     report.attempt(SUBJECT, refuse_running_connector(pipeline).await);
     for (table, shape) in &plan.shapes {
         let Some(mode) = plan.modes.get(table) else { continue };
-        report.attempt(&table.to_string(), refuse_unfit(shape, *mode));
+        report.attempt(table, refuse_unfit(shape, *mode));
     }
     let keyless = plan.shapes.iter().filter(|(_, shape)| shape.key.is_empty());
     let topics: Vec<String> = keyless.map(|(table, _)| table_topic(config, &plan.database_name, table)).collect();

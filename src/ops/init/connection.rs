@@ -188,6 +188,7 @@ mod tests {
     fn resolve(string: &str) -> Result<String> {
         let connection = Connection {
             string: Some(string.to_owned()),
+            properties: HashMap::new(),
             host: None,
             port: None,
             databases: Vec::new(),

@@ -19,7 +19,7 @@ use crate::{
     format::{
         avro::event::Op,
         debezium::{
-            Metadata,
+            Metadata, key_form,
             stored::{Decoder, is_null_row, key_values},
         },
     },
@@ -28,7 +28,7 @@ use crate::{
         reader::{Reader, Until},
         tails,
     },
-    model::{Error, Result, control::Reason, cursor::Mode},
+    model::{Error, Result, checkpoint::Checkpoint, control::Reason, cursor::Mode},
     service::{blocking, now_ms},
     source::{
         control_batch::{Audience, ControlBatch},
@@ -49,8 +49,8 @@ pub fn audience(table: &Table<'_>, reason: Reason) -> Result<Audience> {
     Ok(if may_be_for_sink { sink_if_possible(table) } else { Audience::Everyone })
 }
 
-/// A snapshot can pass a Debezium topic by only if every change is streamed meanwhile, and if it does not take the place
-/// of one that the topic was getting.
+/// Debezium's topic can do without a snapshot only if every change is streamed meanwhile, and if the snapshot does not
+/// replace one that the topic was getting.
 pub fn sink_if_possible(table: &Table<'_>) -> Audience {
     let is_for_sink = table.checkpoint.debezium.as_ref().is_some_and(|state| state.is_snapshot_for_sink);
     match table.checkpoint.mode == Mode::Cdc && (table.checkpoint.snapshot.is_none() || is_for_sink) {
@@ -59,12 +59,22 @@ pub fn sink_if_possible(table: &Table<'_>) -> Audience {
     }
 }
 
+/// Whether the rows of this checkpoint's shape have other keys than those in its Debezium topic.
+pub fn changes_keys(table: &Table<'_>, next: &Checkpoint) -> bool {
+    let known = table.context.pipeline.debezium.as_ref().zip(next.debezium.as_ref());
+    known.is_some_and(|(config, state)| state.key_form != key_form(config, &next.shape))
+}
+
 /// Call this for a batch that starts the table afresh.
 pub async fn begin(table: &Table<'_>, batch: &mut ControlBatch) -> Result<()> {
-    let is_keyless = batch.checkpoint.shape.key.is_empty();
-    let Some(state) = batch.checkpoint.debezium.as_mut().filter(|_| table.task.debezium_topic.is_some()) else {
+    let Some(config) = &table.context.pipeline.debezium else { return Ok(()) };
+    let (form, is_keyless) = (key_form(config, &batch.checkpoint.shape), batch.checkpoint.shape.key.is_empty());
+    let Some(state) = batch.checkpoint.debezium.as_mut() else {
         return Ok(());
     };
+    if std::mem::replace(&mut state.key_form, form) != form {
+        (state.has_outdated_keys, batch.audience) = (true, Audience::Everyone);
+    }
     state.is_snapshot_for_sink = batch.audience == Audience::Sink;
     if batch.audience == Audience::Everyone {
         table.context.publisher.flush().await?;
@@ -79,10 +89,23 @@ pub async fn begin(table: &Table<'_>, batch: &mut ControlBatch) -> Result<()> {
     Ok(())
 }
 
+/// Call this before a snapshot reads rows.
+pub async fn delete_outdated_keys(table: &mut Table<'_>) -> Result<()> {
+    if table.checkpoint.debezium.as_ref().is_some_and(|state| state.has_outdated_keys) {
+        Box::pin(delete_missing_rows(table)).await?;
+        table.checkpoint.debezium.iter_mut().for_each(|state| state.has_outdated_keys = false);
+        table.mark_dirty();
+    }
+    Ok(())
+}
+
 /// Call this when a snapshot has published its last row.
 pub async fn delete_missing_rows(table: &mut Table<'_>) -> Result<()> {
     let (context, checkpoint) = (table.context.clone(), &table.checkpoint);
-    let state = checkpoint.debezium.as_ref().filter(|it| !it.is_snapshot_for_sink && !checkpoint.shape.key.is_empty());
+    let state = checkpoint
+        .debezium
+        .as_ref()
+        .filter(|it| it.has_outdated_keys || !it.is_snapshot_for_sink && !checkpoint.shape.key.is_empty());
     let began_at = state.map(|state| state.reloaded_at.clone()).filter(|ends| ends.iter().any(|end| *end > 0));
     let Some((began_at, destination)) = began_at.zip(table.task.debezium_topic.clone()) else { return Ok(()) };
     let plan = table.plan().await?.debezium.clone().expect("the table has a Debezium topic");

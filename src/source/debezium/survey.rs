@@ -35,12 +35,13 @@ pub fn table_hash(table: &TableName) -> u32 {
 
 /// The recorded takeover. If there is none yet, this surveys the topics and records it.
 pub async fn takeover(context: &Context, config: &Debezium) -> Result<Takeover> {
-    let _alone = context.debezium_topics.lock().await;
+    let mut topics = context.debezium_topics.lock().await;
     let recorded = || context.commands.with(|all| all.takeover(&config.topic_prefix, &context.label).cloned());
     if let Some(takeover) = recorded()? {
         return Ok(takeover);
     }
     let surveyed = survey(context, config).await;
+    topics.has_been_silent = surveyed.is_ok();
     // Another process may have been quicker, in which case the survey has seen that one's records.
     context.commands.catch_up().await?;
     if recorded()?.is_none() {
@@ -107,8 +108,8 @@ async fn last_commit(
         }
         (None, None) if has_records => Err(Error::process(format!(
             "the topics of {} do not show how far the connector has come, because their records are flattened, have \
-             expired, or are in another format. Stop the connector, and run `tailrace init --from-debezium URL` or copy \
-             its stored offset to `offset` under [debezium]. Or set take_over = false to start with a snapshot",
+             expired, or are in another format. Stop the connector, and run `tailrace init --from-debezium URL` or \
+             copy its stored offset to `offset` under [debezium]. Or set take_over = false to start with a snapshot",
             config.topic_prefix
         ))),
         (None, written) => Ok(written),

@@ -8,7 +8,10 @@ use tracing::warn;
 use super::{last_changes, survey};
 use crate::{
     config::OnGap,
-    format::{avro::layout::Layout, debezium::stored::describe_key},
+    format::{
+        avro::layout::Layout,
+        debezium::{key_form, stored::describe_key},
+    },
     model::{
         Error, Lsn, Result, Shape,
         checkpoint::Checkpoint,
@@ -25,6 +28,8 @@ use crate::{
 pub struct Beginning {
     /// The table's stream must begin after this commit.
     pub after: Option<Lsn>,
+    /// The table has not written to the topic before.
+    is_first: bool,
     /// The newest key in the topic, which ours must be like. It is empty if the records have no key.
     key: Option<Vec<u8>>,
 }
@@ -41,18 +46,18 @@ pub async fn begin(table: &Table<'_>, batch: &mut ControlBatch) -> Result<Beginn
         context.transactions.clear().await;
         return Ok(Beginning::default());
     }
-    let state = DebeziumState { topic, handover: None, reloaded_at: Vec::new(), is_snapshot_for_sink: false };
-    let state = batch.checkpoint.debezium.insert(Box::new(state));
+    let state = batch.checkpoint.debezium.insert(Box::new(DebeziumState { topic, ..DebeziumState::default() }));
     let takeover = survey::takeover(context, config).await?;
-    if !config.take_over {
-        return Ok(Beginning::default());
+    let topics = [(destination.topic.as_str(), &destination.ends[..])];
+    if destination.ends.iter().any(|end| *end > 0) && !context.debezium_topics.lock().await.has_been_silent {
+        last_changes::require_silence(context, &topics).await?;
     }
     let turn = context.limits.streams.acquire().await;
-    let found = last_changes::read(context, &[(&destination.topic, &destination.ends)]).await?.remove(0);
+    let found = last_changes::read(context, &topics).await?.remove(0);
     drop(turn);
-    let mut beginning = Beginning { after: None, key: found.key };
+    let mut beginning = Beginning { after: None, is_first: true, key: found.key };
     let goes_on = table.task.mode == Mode::Cdc && takeover.tables.contains(&survey::table_hash(&table.task.name));
-    let Some(reached) = takeover.reached.filter(|_| goes_on) else { return Ok(beginning) };
+    let Some(reached) = takeover.reached.filter(|_| goes_on && config.take_over) else { return Ok(beginning) };
     let oldest_kept = table.live.instances.iter().filter_map(|instance| instance.min_lsn).min().unwrap_or(Lsn::ZERO);
     let lasts: Vec<Option<LastChange>> = found.changes.into_iter().map(|found| Some(found?.1)).collect();
     // The table's own records can be later than the takeover, if it has been destroyed and is added again.
@@ -84,18 +89,23 @@ pub async fn begin(table: &Table<'_>, batch: &mut ControlBatch) -> Result<Beginn
 impl Beginning {
     /// Fails unless our keys would be like those in the topic. A key with other bytes goes to another partition, and
     /// compaction takes it for another row's.
-    pub async fn check_key(self, table: &Table<'_>, next: &Checkpoint, shape: &Shape) -> Result<()> {
+    pub async fn check_keys(self, table: &Table<'_>, checkpoint: &mut Checkpoint, shape: &Shape) -> Result<()> {
+        let Some(config) = table.context.pipeline.debezium.as_ref().filter(|_| self.is_first) else { return Ok(()) };
+        let next = Checkpoint { shape: shape.clone(), ..checkpoint.clone() };
+        let state = checkpoint.debezium.as_mut().expect("the table has just begun");
+        state.key_form = key_form(config, shape);
         let Some(theirs) = self.key else { return Ok(()) };
-        let next = Checkpoint { shape: shape.clone(), ..next.clone() };
         let layout = Layout::new(shape, table.context.config.time_precision);
         let ours =
             table.debezium_plan(&next, &layout).await?.and_then(|plan| plan.writer.key_start()).unwrap_or_default();
-        if theirs.starts_with(&ours) && theirs.is_empty() == ours.is_empty() {
+        state.has_outdated_keys = !theirs.starts_with(&ours) || theirs.is_empty() != ours.is_empty();
+        if !state.has_outdated_keys || !config.take_over {
             return Ok(());
         }
         Err(Error::table(format!(
             "the keys in its Debezium topic have {}, and ours would have {}. Make the formats and modes under \
-             [debezium], and the table's `key`, match the connector's. Or set take_over = false to start with a snapshot",
+             [debezium], and the table's `key`, match the connector's. Or set take_over = false to start \
+             with a snapshot",
             describe_key(&theirs),
             describe_key(&ours),
         )))

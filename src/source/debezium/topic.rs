@@ -26,7 +26,7 @@ pub async fn open(table: &mut Table<'_>) -> Result<()> {
     };
     let (name, cluster) = (table.task.name.clone(), &context.cluster);
     let topic = table_topic(config, &context.label, &name);
-    let owner = context.debezium_topics.lock().await.entry(topic.clone()).or_insert(name.clone()).clone();
+    let owner = context.debezium_topics.lock().await.tables.entry(topic.clone()).or_insert(name.clone()).clone();
     if owner != name {
         return Err(Error::table(format!(
             "its Debezium topic would be {topic}, which is that of {owner}. Select only one of the two"

@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use tracing::warn;
+
 use super::{own_events, partition_switch, value_changes};
 use crate::{
     config::Start,
@@ -65,6 +67,7 @@ impl<'a> Replication<'a> {
             let reached = table.checkpoint.cut().lsn.filter(|_| caught_up);
             context.ending.note(&table.task.subscription, reached);
             if table.checkpoint.snapshot.is_some() && table.shape_is_current() {
+                debezium::reload::delete_outdated_keys(table).await?;
                 snapshot::run_round(table, mode).await?;
                 continue;
             }
@@ -124,6 +127,10 @@ impl<'a> Replication<'a> {
         if table.context.pipeline.debezium.is_none() && table.checkpoint.debezium.take().is_some() {
             table.publish(Events::default()).await?;
         }
+        if debezium::reload::changes_keys(table, table.checkpoint) {
+            warn!("{}: the settings under [debezium] give its rows other keys. Reloading the table", table.task.name);
+            epochs::start_snapshot(table, Reason::Backfill).await?;
+        }
         value_changes::reload_if_changed(table, mode).await?;
         let withheld = withheld_record(table).await?;
         if withheld != table.checkpoint.withheld {
@@ -178,7 +185,7 @@ async fn restart(table: &mut Table<'_>, mode: &mut ModeReader, reason: Reason) -
     }
     let takeover = Box::pin(debezium::takeover::begin(table, &mut batch)).await?;
     let shape = mode.start(table, &mut batch.checkpoint, takeover.after.map_or(start, Start::After)).await?;
-    Box::pin(takeover.check_key(table, &batch.checkpoint, &shape)).await?;
+    Box::pin(takeover.check_keys(table, &mut batch.checkpoint, &shape)).await?;
     epochs::change_shape(table, batch, shape, None, Some(reason)).await
 }
 

@@ -34,8 +34,8 @@ pub async fn next_commits(server: &Server, from: Lsn) -> Result<(Vec<(Lsn, i64)>
     let sql = format!(
         "SELECT TOP ({COMMITS_AT_ONCE}) start_lsn, tran_end_time FROM cdc.lsn_time_mapping \
          WHERE start_lsn >= CAST(@P1 AS binary(10)) ORDER BY start_lsn; \
-         SELECT OBJECT_SCHEMA_NAME(source_object_id), OBJECT_NAME(source_object_id), capture_instance, object_id, start_lsn \
-         FROM cdc.change_tables WHERE start_lsn IS NOT NULL AND OBJECT_NAME(source_object_id) IS NOT NULL \
+         SELECT OBJECT_SCHEMA_NAME(source_object_id), OBJECT_NAME(source_object_id), capture_instance, object_id, \
+         start_lsn FROM cdc.change_tables WHERE start_lsn IS NOT NULL AND OBJECT_NAME(source_object_id) IS NOT NULL \
          ORDER BY source_object_id, create_date, object_id"
     );
     let mut sets = server.look_up(Statement::new(sql, [from.into()])).await?.into_iter();

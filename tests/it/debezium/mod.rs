@@ -39,7 +39,7 @@ fn read(f: &Fixture, topic: &str) -> Vec<(Json, Json)> {
     f.kafka.records(topic).iter().map(|record| (decode(&record.key), decode(&record.value))).collect()
 }
 
-/// The records of a table of items, such as `u 1|a`, or `- 1` for a tombstone. They are sorted by key, and then in order.
+/// The records of a table of items, such as `u 1|a`, or `- 1` for a tombstone. They are sorted by key.
 fn briefs(f: &Fixture, table: &str) -> Vec<String> {
     let mut records = read(f, &topic(f, table));
     records.sort_by_key(|(key, _)| key["id"].as_i64());

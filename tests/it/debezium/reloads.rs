@@ -156,3 +156,18 @@ fn a_deleted_topic_is_filled_again() {
     f.run("source --once").says(&["has been deleted"]);
     assert_eq!(briefs(&f, "dbo.items"), ["r 1|a", "r 2|b"]);
 }
+
+#[test]
+fn keys_of_an_earlier_form_are_deleted_before_their_rows_come_again() {
+    let f = Fixture::new();
+    enable(&f, "");
+    f.file.set("kafka.partitions = 1");
+    f.source.create("dbo.prices", "id decimal(4,1) PRIMARY KEY");
+    f.source.execute("INSERT prices VALUES (1.5)");
+    f.run("source --once");
+    f.file.set("debezium.decimal_handling_mode = 'string'");
+    f.run("source --once").says(&["other keys"]);
+    let records = read(&f, &topic(&f, "dbo.prices"));
+    let briefs: Vec<String> = records.iter().map(|(key, it)| format!("{} {}", it["op"], key["id"])).collect();
+    assert_eq!(briefs, [r#""r" "Dw==""#, r#""d" "Dw==""#, r#"null "Dw==""#, r#""r" "1.5""#]);
+}

@@ -75,6 +75,9 @@ fn keys_in_another_format_and_records_with_no_position_are_refused() {
     let f = after_another_writer("");
     f.file.set("debezium.schemas = false");
     f.fails("source --once", 1).says(&["the keys in its Debezium topic have the JSON schema", "JSON with no schema"]);
+    f.file.set("debezium.take_over = false");
+    f.run("source --once").says(&["2 rows are gone"]);
+    assert_eq!(briefs(&f, "dbo.items").iter().filter(|it| it.starts_with("d ")).count(), 2);
 
     let f = after_another_writer("flatten = {}");
     f.fails("source --once", 1).says(&["do not show how far", "`offset`"]);

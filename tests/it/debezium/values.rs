@@ -54,3 +54,14 @@ fn withheld_columns_and_rows_stay_out() {
         assert!(["secret", "hunter2", "a@b", "\"no\""].iter().all(|hidden| !text.contains(hidden)), "{text}");
     }
 }
+
+#[test]
+fn values_that_their_fields_hold_exactly_stop_nothing() {
+    let f = Fixture::new();
+    enable(&f, "decimal_handling_mode = 'double'");
+    f.source.create("dbo.t", "id int PRIMARY KEY, a datetime, b datetime2, c money, d decimal(9,0), e sql_variant");
+    f.source.execute("INSERT t VALUES (1, '1970-01-01T00:00:00.007', '1969-12-31T23:59:59.9999999', 0.1, 100, NULL)");
+    f.run("source --once");
+    let after = read(&f, &topic(&f, "dbo.t"))[0].1["after"].to_string();
+    assert_eq!(after, r#"{"id":1,"a":7,"b":-100,"c":0.1,"d":100.0}"#);
+}

@@ -70,11 +70,15 @@ impl Connector {
         let mut settings = Settings::new(document.get("config").unwrap_or(&document));
         if !settings.take("connector.class").is_some_and(|class| class.ends_with("SqlServerConnector")) {
             return Err(Error::usage(
-                "this is not the configuration of Debezium's SQL Server connector: `connector.class` is missing, or names another",
+                "this is not the configuration of Debezium's SQL Server connector: `connector.class` \
+                 is missing, or names another",
             ));
         }
         let topic_prefix = settings.take("topic.prefix").ok_or_else(|| {
-            Error::usage("the connector has no `topic.prefix`. Before Debezium 2.0 topics had other names, which Tailrace does not write")
+            Error::usage(
+                "the connector has no `topic.prefix`. Before Debezium 2.0 topics had other names, which \
+                 Tailrace does not write",
+            )
         })?;
         settings.take("name");
         Ok(Connector { settings, topic_prefix, offsets, url, is_running })

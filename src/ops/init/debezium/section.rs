@@ -59,7 +59,8 @@ fn converters(settings: &mut Settings) -> Keys {
         });
         if format.is_none() {
             settings.remark(format!(
-                "The connector has no {name} that Tailrace knows, and may use its worker's. The file assumes JSON with schemas"
+                "The connector has no {name} that Tailrace knows, and may use its worker's. The file assumes \
+                 JSON with schemas"
             ));
         }
         let has_schemas = settings.take_flag(&format!("{name}.schemas.enable")).filter(|_| format != Some("avro"));
@@ -82,8 +83,8 @@ fn transforms(settings: &mut Settings) -> String {
             text = format!("[debezium.flatten]\n{}\n", lines(&flatten(settings, &format!("transforms.{alias}."))));
         } else {
             settings.remark(format!(
-                "The transform `{alias}` ({class}) cannot be carried over. Records will be written without it, with any \
-                 values that it hides"
+                "The transform `{alias}` ({class}) cannot be carried over. Records will be written without it, with \
+                 any values that it hides"
             ));
         }
     }

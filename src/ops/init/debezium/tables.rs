@@ -19,7 +19,10 @@ use crate::{
 fn expressions(setting: &str, list: &[impl AsRef<str>]) -> Result<RegexSet> {
     let anchored = list.iter().map(|expression| format!("^(?:{})$", expression.as_ref()));
     RegexSetBuilder::new(anchored).case_insensitive(true).build().map_err(|_| {
-        Error::usage(format!("cannot read a regular expression in `{setting}`. Lookaround and backreferences are not supported, so list the names"))
+        Error::usage(format!(
+            "cannot read a regular expression in `{setting}`. Lookaround and backreferences are not supported, \
+             so list the names"
+        ))
     })
 }
 
