@@ -16,6 +16,7 @@ use rdkafka::{
     producer::{DeliveryResult, ProducerContext},
 };
 
+use super::framed::FramedValue;
 use crate::{
     kafka::{Logger, client::metadata::Partition},
     model::{
@@ -48,6 +49,8 @@ pub struct Stream {
     /// Only for a topic in Debezium's format, which has no digests: for each partition, the number of the transaction
     /// that last wrote there.
     pub written_in: Option<Vec<Option<u64>>>,
+    /// The values that librdkafka may read until `in_flight` is zero.
+    pub lent: Vec<FramedValue>,
 }
 
 impl Stream {
@@ -62,6 +65,7 @@ impl Stream {
             in_flight_since: Instant::now(),
             enqueued: BTreeMap::new(),
             written_in: None,
+            lent: Vec::new(),
         }
     }
 }
@@ -100,6 +104,8 @@ pub struct DeliveryState {
     pub transaction: u64,
     /// Offsets of Debezium's topics that hold neither a record of ours nor the marker of one of our commits.
     pub unexplained: Vec<(Partition, Range<i64>)>,
+    /// Buffers that librdkafka has finished with.
+    pub spare: Vec<FramedValue>,
 }
 
 pub struct Deliveries {
@@ -147,7 +153,7 @@ impl ProducerContext for Deliveries {
                 return;
             }
             Ok(message) => {
-                let DeliveryState { streams, transaction, unexplained, .. } = &mut *state;
+                let DeliveryState { streams, transaction, unexplained, spare, .. } = &mut *state;
                 let stream = &mut streams[tag];
                 let (partition, offset) = (message.partition() as usize, message.offset());
                 if offset >= stream.ends[partition] {
@@ -163,6 +169,9 @@ impl ProducerContext for Deliveries {
                         }
                     }
                     stream.in_flight -= 1;
+                    if stream.in_flight == 0 {
+                        spare.extend(std::mem::take(&mut stream.lent));
+                    }
                     state.bytes_in_flight -= message.key_len() + message.payload_len() + RECORD_OVERHEAD;
                     return;
                 }

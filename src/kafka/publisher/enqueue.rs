@@ -50,9 +50,14 @@ impl<'a> TopicHandle<'a> {
     }
 
     /// Enqueues one record with headers, which [`enqueue`] cannot send. Returns false if the client's queue is full.
-    pub fn enqueue<'h>(
+    ///
+    /// # Safety
+    ///
+    /// If `is_lent`, the value is not copied. It must then stay in place until its delivery report, or until the
+    /// producer has been dropped.
+    pub unsafe fn enqueue<'h>(
         &self,
-        record: Outgoing<'_>,
+        (record, is_lent): (Outgoing<'_>, bool),
         headers: impl Iterator<Item = (&'h str, Option<&'h [u8]>)>,
         tag: usize,
     ) -> Result<bool, KafkaError> {
@@ -63,8 +68,8 @@ impl<'a> TopicHandle<'a> {
         let start = |bytes: Option<&[u8]>| bytes.map_or(ptr::null(), <[u8]>::as_ptr).cast_mut().cast();
         let memory =
             |bytes: Option<&[u8]>| Union { mem: Memory { ptr: start(bytes), size: bytes.map_or(0, <[u8]>::len) } };
-        // SAFETY: the client copies the key, the value and each header. It takes over the list of headers unless it
-        // returns an error, and that error is ours to free.
+        // SAFETY: the client copies the key, each header, and a value that is not lent. It takes over the list of
+        // headers unless it returns an error, and that error is ours to free.
         unsafe {
             let mut list = ptr::null_mut::<bindings::rd_kafka_headers_t>();
             for (name, value) in headers {
@@ -77,7 +82,7 @@ impl<'a> TopicHandle<'a> {
             let arguments = [
                 (RD_KAFKA_VTYPE_RKT, Union { rkt: self.topic }),
                 (RD_KAFKA_VTYPE_PARTITION, Union { i32_: record.partition }),
-                (RD_KAFKA_VTYPE_MSGFLAGS, Union { i: bindings::RD_KAFKA_MSG_F_COPY }),
+                (RD_KAFKA_VTYPE_MSGFLAGS, Union { i: if is_lent { 0 } else { bindings::RD_KAFKA_MSG_F_COPY } }),
                 (RD_KAFKA_VTYPE_KEY, memory(record.key)),
                 (RD_KAFKA_VTYPE_VALUE, memory(Some(record.value).filter(|value| !value.is_empty()))),
                 (RD_KAFKA_VTYPE_OPAQUE, Union { ptr: tag.into_ptr() }),

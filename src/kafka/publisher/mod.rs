@@ -27,6 +27,7 @@ mod deliveries;
 mod diagnosis;
 mod enqueue;
 mod events;
+mod framed;
 mod handle;
 mod partitioner;
 mod producer;

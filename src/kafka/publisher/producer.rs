@@ -16,10 +16,11 @@ use rdkafka::{
 };
 
 use super::{
-    Destination, Events, Failure, Records,
+    Destination, Entry, Events, Failure, Records,
     deliveries::{CommitRequests, Deliveries, DeliveryState, RECORD_OVERHEAD, UNTRACKED, Undelivered},
     diagnosis::diagnose,
     enqueue::{FRAMING, Outgoing, TopicHandle, enqueue},
+    framed::FramedValue,
     size_limit,
     wakeup::Wakeup,
 };
@@ -124,9 +125,7 @@ impl TransactionalProducer {
 
     /// Sends records in Debezium's format. `tag` may be [`UNTRACKED`].
     pub fn send_records(&self, records: &Records, tag: usize) -> Result<(), Failure> {
-        let Destination { topic, headers, .. } = &*records.destination;
-        let handle = TopicHandle::new(&self.producer, topic).map_err(|error| self.explain(topic, tag, error))?;
-        let (mut rest, mut value) = (records.entries(), Vec::new());
+        let mut rest = records.entries();
         while !rest.is_empty() {
             // With their frames the records can be many times as large as their buffer, so they go in slices.
             let (mut sizes, mut count) = (BTreeMap::<i32, usize>::new(), 0);
@@ -137,19 +136,47 @@ impl TransactionalProducer {
                     break;
                 }
             }
-            if tag != UNTRACKED {
-                self.admit(tag, &Vec::from_iter(sizes), count)?;
+            let slice = rest.split_off(..count).expect("they have been counted");
+            if tag == UNTRACKED {
+                self.send_slice(records, slice.iter().map(|entry| (entry, None)), tag)?;
+                continue;
             }
-            for entry in rest.split_off(..count).expect("they have been counted") {
-                value.clear();
-                records.value(entry).iter().for_each(|part| value.extend_from_slice(part));
-                let key = Some(&records.bytes[entry.key.clone()]).filter(|key| !key.is_empty());
-                let record = Outgoing { partition: entry.partition as i32, key, value: &value };
-                let common = headers.iter().map(|(name, value)| (name.as_str(), Some(value.as_slice())));
-                let all = common.chain(entry.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref())));
-                while !handle.enqueue(record, all.clone(), tag).map_err(|error| self.explain(topic, tag, error))? {
-                    self.await_reports()?;
-                }
+            self.admit(tag, &Vec::from_iter(sizes), count)?;
+            let mut deliveries = self.deliveries();
+            let values = Vec::from_iter(slice.iter().map(|entry| records.framed(entry, &mut deliveries.spare)));
+            drop(deliveries);
+            let sent = self.send_slice(records, slice.iter().zip(values.iter().map(Option::as_ref)), tag);
+            // Also after an error, since librdkafka may have taken some of them.
+            self.deliveries().streams[tag].lent.extend(values.into_iter().flatten());
+            sent?;
+        }
+        Ok(())
+    }
+
+    /// Each framed value must afterwards be kept in its stream's `lent`.
+    fn send_slice<'a>(
+        &self,
+        records: &Records,
+        entries: impl Iterator<Item = (&'a Entry, Option<&'a FramedValue>)>,
+        tag: usize,
+    ) -> Result<(), Failure> {
+        let Destination { topic, headers, .. } = &*records.destination;
+        let explain = |error| self.explain(topic, tag, error);
+        let (handle, mut joined) = (TopicHandle::new(&self.producer, topic).map_err(explain)?, Vec::new());
+        for (entry, framed) in entries {
+            joined.clear();
+            if framed.is_none() {
+                records.value(entry).iter().for_each(|part| joined.extend_from_slice(part));
+            }
+            let key = Some(&records.bytes[entry.key.clone()]).filter(|key| !key.is_empty());
+            let value = framed.map_or(joined.as_slice(), FramedValue::bytes);
+            let record = (Outgoing { partition: entry.partition as i32, key, value }, framed.is_some());
+            let common = headers.iter().map(|(name, value)| (name.as_str(), Some(value.as_slice())));
+            let all = common.chain(entry.headers.iter().map(|(name, value)| (name.as_str(), value.as_deref())));
+            // SAFETY: a stream keeps its lent values until all its records are acknowledged. The streams belong to the
+            // producer's context, which is dropped after the client.
+            while !unsafe { handle.enqueue(record, all.clone(), tag) }.map_err(explain)? {
+                self.await_reports()?;
             }
         }
         Ok(())

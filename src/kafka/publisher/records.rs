@@ -5,7 +5,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::partitioner::partition_of;
+use super::{framed::FramedValue, partitioner::partition_of};
 use crate::format::debezium::{Frame, Header};
 
 /// What each record adds to the buffer's memory, beside its bytes.
@@ -97,6 +97,12 @@ impl Records {
             Body::Payload(range) => [&self.frame.head, &self.bytes[range.clone()], self.frame.tail],
             Body::Whole(range) => [&[], &self.bytes[range.clone()], &[]],
         }
+    }
+
+    /// An entry's value in a buffer of its own, if [that saves work](FramedValue::new).
+    pub(super) fn framed(&self, entry: &Entry, spare: &mut Vec<FramedValue>) -> Option<FramedValue> {
+        let Body::Payload(range) = &entry.value else { return None };
+        FramedValue::new(&self.frame, &self.bytes[range.clone()], spare)
     }
 
     /// The length of an entry's key and value.

@@ -58,9 +58,10 @@ pub(super) fn how_to_raise(cluster: &Cluster, topic: &str) -> String {
     settings::alter_command(topic, &format!("max.message.bytes={}", max_batch_bytes(&cluster.config)))
 }
 
-/// The producer's `batch.size`, which must fit the smallest limit that is known.
+/// The producer's `batch.size`, which `[kafka.properties]` may set. It must fit the smallest limit that is known.
 pub(super) fn batch_bytes(cluster: &Cluster) -> usize {
-    known_limits(cluster).values().map(|limit| usable_bytes(*limit)).fold(BATCH_BYTES, usize::min)
+    let chosen = cluster.config.properties.get("batch.size").and_then(|size| size.expose().parse().ok());
+    known_limits(cluster).values().map(|limit| usable_bytes(*limit)).fold(chosen.unwrap_or(BATCH_BYTES), usize::min)
 }
 
 /// Reads the limit of a topic that has rejected a batch. Returns whether the limit was unknown or has changed, in
