@@ -65,7 +65,7 @@ fn every_mode_follows_deletes_and_a_truncate() {
     f.source.execute("ALTER TABLE tracked ENABLE CHANGE_TRACKING");
     f.source.capture("dbo.net", ", @supports_net_changes = 1");
     let run_after = |sql: &str| {
-        modes.iter().for_each(|(table, _)| _ = f.source.execute(&sql.replace('?', table)));
+        modes.iter().for_each(|(table, _)| f.source.execute(&sql.replace('?', table)));
         f.run("run --once");
         modes.iter().for_each(|(table, _)| assert_consumer_is_right(&f, &format!("dbo.{table}")));
     };
@@ -134,12 +134,11 @@ fn after_a_restore_no_change_is_taken_for_one_that_the_topic_has() {
     f.source.captured();
     f.source.back_up();
     f.run("source --once");
-    (10..40)
-        .for_each(|id| _ = f.source.execute(&format!("INSERT items VALUES ({id}, 'x'); DELETE items WHERE id = {id}")));
+    (10..40).for_each(|id| f.source.execute(&format!("INSERT items VALUES ({id}, 'x'); DELETE items WHERE id = {id}")));
     f.run("source --once");
     f.source.restore();
     f.run("source --once").says(&["restored"]);
-    (10..50).for_each(|id| _ = f.source.execute(&format!("INSERT items VALUES ({id}, 'y')")));
+    (10..50).for_each(|id| f.source.execute(&format!("INSERT items VALUES ({id}, 'y')")));
     f.run("source --once");
     assert_consumer_is_right(&f, "dbo.items");
     let ends =

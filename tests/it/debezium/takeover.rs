@@ -48,7 +48,7 @@ fn a_writer_that_is_still_at_work_is_refused() {
     let f = after_another_writer("");
     let other = f.start("source -c other.toml");
     let writer = f.source.connect();
-    let update = || _ = writer.execute("UPDATE items SET v = CASE v WHEN 'y' THEN 'z' ELSE 'y' END WHERE id = 2");
+    let update = || writer.execute("UPDATE items SET v = CASE v WHEN 'y' THEN 'z' ELSE 'y' END WHERE id = 2");
     meanwhile(update, || f.fails("source --once", 1).says(&["another producer is writing", "Stop the connector"]));
     other.stop();
     assert!(f.kafka.partitions(&f.topic("dbo.items")) == 0 || f.events("dbo.items").is_empty());
