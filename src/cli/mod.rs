@@ -22,7 +22,7 @@ use rdkafka::Offset;
 pub use self::process::exit;
 use self::{databases::Chosen, signals::on_signal};
 use crate::{
-    config::{self, ExtraSection, Needs},
+    config::{self, ExtraSection, Needs, Pipeline},
     kafka::Cluster,
     model::{Pattern, Result},
     ops,
@@ -173,18 +173,29 @@ enum Ddl {
     /// Show each waiting schema change, with the SQL that would apply it
     #[command(after_help = "Example:\n  tailrace ddl list")]
     List,
-    /// Apply the table's first waiting schema change to the target, and resume
-    #[command(after_help = "Example:\n  tailrace ddl apply Sales.Customer")]
-    Apply {
-        /// The source table, as SCHEMA.TABLE
-        table: Pattern,
-    },
-    /// Skip the table's first waiting schema change, leave the target as it is, and resume
-    #[command(after_help = "Example:\n  tailrace ddl skip Sales.Customer")]
-    Skip {
-        /// The source table, as SCHEMA.TABLE
-        table: Pattern,
-    },
+    /// Apply a table's first waiting schema change to the target, and resume
+    #[command(after_help = "Examples:\n  tailrace ddl apply Sales.Customer\n  tailrace ddl apply --all")]
+    Apply(Waiting),
+    /// Skip a table's first waiting schema change, leave the target as it is, and resume
+    #[command(after_help = "Examples:\n  tailrace ddl skip Sales.Customer\n  tailrace ddl skip --all 'Staging.*'")]
+    Skip(Waiting),
+}
+
+#[derive(Args)]
+struct Waiting {
+    /// The source table, as SCHEMA.TABLE, or a pattern with * and ?
+    #[arg(required_unless_present = "all")]
+    table: Option<Pattern>,
+    /// Settle every waiting change, not only the first. Without TABLE, of all tables
+    #[arg(long)]
+    all: bool,
+}
+
+impl Waiting {
+    async fn settle(self, pipeline: &Pipeline, apply: bool) -> Result<()> {
+        let decision = ops::ddl::Decision { apply, all: self.all };
+        ops::ddl::settle(pipeline, self.table.as_ref(), decision, |line| process::print(line)).await
+    }
 }
 
 impl Command {
@@ -264,8 +275,8 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
         }
         Command::Rebind(databases) => ops::rebind::rebind(&pipeline()?, &databases.into()).await?,
         Command::Ddl(Ddl::List) => ops::ddl::list(&pipeline()?).await?,
-        Command::Ddl(Ddl::Apply { table }) => ops::ddl::settle(&pipeline()?, &table, true).await?,
-        Command::Ddl(Ddl::Skip { table }) => ops::ddl::settle(&pipeline()?, &table, false).await?,
+        Command::Ddl(Ddl::Apply(waiting)) => return waiting.settle(&pipeline()?, true).await.map(|()| None),
+        Command::Ddl(Ddl::Skip(waiting)) => return waiting.settle(&pipeline()?, false).await.map(|()| None),
         Command::Query(arguments) => return arguments.run(&cli.config).await.map(|()| None),
         Command::Functions => {
             let file = config::load_direct(&cli.config, ExtraSection::Functions)?;

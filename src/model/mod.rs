@@ -18,6 +18,7 @@ pub mod cursor;
 pub mod debezium;
 mod engine;
 pub mod error;
+pub mod exclusion;
 pub mod finding;
 pub mod hash;
 pub mod identifier;

@@ -3,7 +3,11 @@
 //! A decision is written to the commands topic, so it takes effect whether the source or sink is running now or
 //! starts later.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{binding, rollout, stored, table_argument};
 use crate::{
@@ -32,6 +36,8 @@ use crate::{
         statements::Sql,
     },
 };
+
+const NONE_WAITING: &str = "No schema change is waiting.";
 
 /// The schema changes that hold a table now, or will once the sink reaches them.
 struct PendingChanges {
@@ -86,7 +92,7 @@ pub(super) fn held_at_source(
 pub(super) fn report_hold(event: &ControlEvent) -> String {
     let known = event.ddl.as_ref().map_or(&*event.shape, |ddl| &ddl.before);
     let (report, table) = (event.report(known), event.table.argument());
-    format!("{report}\n  The source is held here. To go on, run `tailrace ddl apply {table}`")
+    format!("{report}\n  The source is held here. To go on, run:\n    tailrace ddl apply {table}")
 }
 
 /// The changes that need a decision at the sink, in order for each table. It replays the control log from each stored
@@ -155,6 +161,63 @@ impl PendingChanges {
         Ok(pending)
     }
 
+    async fn settle(
+        &self,
+        pipeline: &Pipeline,
+        table: &TableName,
+        Decision { apply, all }: Decision,
+        print: &impl Fn(&str),
+    ) -> Result<()> {
+        let at_sink = self.at_sink.get(table).map_or(&[][..], Vec::as_slice);
+        let (settled, left) = at_sink.split_at(if all { at_sink.len() } else { at_sink.len().min(1) });
+        for change in settled {
+            self.settle_at_sink(pipeline.sink()?, change, apply, print).await?;
+        }
+        if !left.is_empty() {
+            print(&format!("{} more schema changes wait for this table: see `tailrace ddl list`.", left.len()));
+        }
+        let is_next = |held: &&Arc<ControlEvent>| at_sink.first().is_none_or(|first| held.epoch <= first.event.epoch);
+        if let Some(event) = self.at_source.get(table).filter(|held| all || is_next(held)) {
+            let release = Request::Release { stream: event.stream, epoch: event.epoch };
+            journal::send_command(&self.cluster, table, release).await?;
+            print(&format!("The source resumes {table} now if it is running, or else when it starts."));
+        }
+        Ok(())
+    }
+
+    async fn settle_at_sink(
+        &self,
+        sink: &Sink,
+        waiting: &SinkChange,
+        apply: bool,
+        print: &impl Fn(&str),
+    ) -> Result<()> {
+        let (SinkChange { event, state, reached, .. }, pool) =
+            (waiting, self.pool.as_ref().expect("a sink has a pool"));
+        // The target is altered here only if the sink has reached the change. Otherwise earlier events still need the
+        // old columns, and the sink alters the target when it gets there.
+        if let Some(change) = SchemaChange::new(sink, state, event).filter(|_| apply && *reached) {
+            let mut lease = pool.lease().await?;
+            let actual = lease.describe(&state.target).await?.unwrap_or_default();
+            for statement in change.alteration(&change.changes).statements(&pool.sql, &actual) {
+                lease.execute(&statement).await?;
+                crate::service::crash_point("sink.after_alter");
+                print(&format!("Ran {statement};"));
+            }
+        }
+        let request = Request::Settle { sink: sink.name.clone(), stream: event.stream, epoch: event.epoch, apply };
+        journal::send_command(&self.cluster, &event.table, request).await?;
+        print(&format!(
+            "{} {}. The sink resumes now if it is running, or else when it starts.",
+            if apply { "Applied" } else { "Skipped" },
+            event.headline(&state.shape)
+        ));
+        if let Some(statement) = event.ddl.as_ref().filter(|_| apply).and_then(|ddl| ddl.dba_statement.as_ref()) {
+            print(&format!("If this has not been done yet, a DBA still has to run: {statement}"));
+        }
+        Ok(())
+    }
+
     async fn close(self) {
         if let Some(pool) = self.pool {
             pool.close().await;
@@ -169,65 +232,47 @@ pub async fn list(pipeline: &Pipeline) -> Result<String> {
         at_source.chain(pending.at_sink.values().flatten().map(|change| change.report.clone())).collect();
     let rollouts = rollout::describe(&pending.cluster, &pending.checkpoints).await;
     pending.close().await;
-    let waiting = if reports.is_empty() { vec!["No schema change is waiting.".to_owned()] } else { reports };
-    Ok([waiting, rollouts?].concat().join("\n\n"))
+    let summary = match reports.len() {
+        0 => Some(NONE_WAITING.to_owned()),
+        1 => None,
+        _ => Some("To apply all of these, run:\n    tailrace ddl apply --all".to_owned()),
+    };
+    Ok([reports, Vec::from_iter(summary), rollouts?].concat().join("\n\n"))
 }
 
-/// Applies or skips the table's first pending change. Returns the text to print.
-pub async fn settle(pipeline: &Pipeline, pattern: &Pattern, apply: bool) -> Result<String> {
+/// Which changes to settle, and how.
+#[derive(Clone, Copy)]
+pub struct Decision {
+    pub apply: bool,
+    /// Every waiting change of a table, and not only its first.
+    pub all: bool,
+}
+
+/// Settles the changes of the tables that `pattern` matches, or of all tables. Prints what it does as it goes, since a
+/// failure at one table does not keep it from the others.
+pub async fn settle(
+    pipeline: &Pipeline,
+    pattern: Option<&Pattern>,
+    decision: Decision,
+    print: impl Fn(&str),
+) -> Result<()> {
     let pending = PendingChanges::find(pipeline).await?;
-    let table = table_argument::resolve(pattern, pending.log.keys())?;
-    let at_sink = pending.at_sink.get(table).map_or(&[][..], Vec::as_slice);
-    let mut lines = Vec::new();
-    if let (Some(first), Some(pool)) = (at_sink.first(), &pending.pool) {
-        let (sink, ControlEvent { stream, epoch, .. }) = (pipeline.sink()?, &*first.event);
-        // The target is altered here only if the sink has reached the change. Otherwise earlier events still need the
-        // old columns, and the sink alters the target when it gets there.
-        if let Some(change) = SchemaChange::new(sink, &first.state, &first.event).filter(|_| apply && first.reached) {
-            let mut lease = pool.lease().await?;
-            let actual = lease.describe(&first.state.target).await?.unwrap_or_default();
-            for statement in change.alteration(&change.changes).statements(&pool.sql, &actual) {
-                lease.execute(&statement).await?;
-                crate::service::crash_point("sink.after_alter");
-                lines.push(format!("Ran {statement};"));
-            }
+    let mut tables: BTreeSet<TableName> = pending.at_sink.keys().chain(pending.at_source.keys()).cloned().collect();
+    let mut problems = Vec::new();
+    if let Some(pattern) = pattern {
+        let chosen = table_argument::select(pattern, &pending.log.keys().cloned().collect())?;
+        tables.retain(|table| chosen.contains(table));
+        if tables.is_empty() && !decision.all {
+            let name = pattern.exact().and(chosen.first()).map_or(pattern.to_string(), TableName::to_string);
+            problems.push(Error::process(format!("no schema change is waiting for {name}")));
         }
-        journal::send_command(
-            &pending.cluster,
-            table,
-            Request::Settle { sink: sink.name.clone(), stream: *stream, epoch: *epoch, apply },
-        )
-        .await?;
-        lines.push(format!(
-            "{} {}. The sink resumes now if it is running, or else when it starts.",
-            if apply { "Applied" } else { "Skipped" },
-            first.event.headline(&first.state.shape)
-        ));
-        lines.extend(
-            first
-                .event
-                .ddl
-                .iter()
-                .filter(|_| apply)
-                .filter_map(|ddl| ddl.dba_statement.as_ref())
-                .map(|statement| format!("If this has not been done yet, a DBA still has to run: {statement}")),
-        );
-        lines.extend((at_sink.len() > 1).then(|| {
-            format!("{} more schema changes wait for this table: see `tailrace ddl list`.", at_sink.len() - 1)
-        }));
     }
-    if let Some(event) =
-        pending.at_source.get(table).filter(|held| at_sink.first().is_none_or(|first| held.epoch <= first.event.epoch))
-    {
-        journal::send_command(&pending.cluster, table, Request::Release { stream: event.stream, epoch: event.epoch })
-            .await?;
-        lines.push(format!("The source resumes {table} now if it is running, or else when it starts."));
+    if tables.is_empty() && decision.all {
+        print(NONE_WAITING);
     }
-    let outcome = if lines.is_empty() {
-        Err(Error::process(format!("no schema change is waiting for {table}")))
-    } else {
-        Ok(lines.join("\n"))
-    };
+    for table in &tables {
+        problems.extend(pending.settle(pipeline, table, decision, &print).await.err().map(|error| error.at(table)));
+    }
     pending.close().await;
-    outcome
+    Error::combine(problems)
 }

@@ -179,7 +179,7 @@ mod tests {
         let member = |file: &[Option<u32>; 2]| {
             let entry = |(name, settings): (&str, &Option<u32>)| {
                 let (name, withholding) = (name.parse().unwrap(), Withholding::default());
-                settings.map(|_| Entry { name, settings: *settings, takes_views: false, withholding })
+                settings.map(|_| Entry { exclude: None, name, settings: *settings, takes_views: false, withholding })
             };
             let entries = ["dbo.a", "dbo.b"].into_iter().zip(file).filter_map(entry).collect();
             GroupMember { profile: Profile { service: "sink".to_owned(), settings: 0, entries }, once: false }

@@ -84,11 +84,12 @@ impl<'a> SchemaChange<'a> {
         report
     }
 
-    /// The last line of a report, which names the commands that let the table go on.
+    /// The end of a report, which names the commands that let the table go on. Each has a line of its own, so that
+    /// pasting a line into a shell cannot run both.
     pub fn how_to_settle(&self) -> String {
         let table = self.event.table.argument();
         format!(
-            "  To go on, run `tailrace ddl apply {table}`, or `tailrace ddl skip {table}` to leave the target as it is"
+            "  To go on, run:\n    tailrace ddl apply {table}\n  Or, to leave the target as it is:\n    tailrace ddl skip {table}"
         )
     }
 }

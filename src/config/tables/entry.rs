@@ -23,6 +23,9 @@ pub(super) struct Entry {
     /// `schema.table`, in any case, with `*` and `?` as wildcards.
     #[schemars(with = "String")]
     pub name: Pattern,
+    /// Leaves these tables out, although other entries match them. A later entry brings one back if it names that
+    /// table without wildcards, or has `exclude = false`.
+    pub exclude: Option<bool>,
     /// How the table is read. The default is CDC if the table has it on, or else Change Tracking.
     mode: Option<ModeName>,
     /// Whether CDC gives every change, or only the last one for each row in an interval.

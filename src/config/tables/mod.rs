@@ -16,14 +16,29 @@ pub use self::{
     target_template::TargetTemplate,
     values::{Deletes, InvalidText, OnGap, Overlap, Risk, Start, Write},
 };
-use crate::model::{Pattern, TableName, cursor::Mode};
+use crate::model::{Pattern, TableName, cursor::Mode, exclusion};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Tables(Vec<Entry>);
 
 impl Tables {
+    /// Whether no entry selects anything.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.iter().all(|entry| entry.exclude == Some(true))
+    }
+
+    /// Each entry's name and its `exclude` key.
+    pub fn exclusions(&self) -> impl Iterator<Item = (&Pattern, Option<bool>)> {
+        self.0.iter().map(|entry| (&entry.name, entry.exclude))
+    }
+
+    pub fn excludes(&self, table: &TableName) -> bool {
+        exclusion::is_excluded(self.exclusions(), table)
+    }
+
+    /// Whether the table of this entry must exist: it is named without wildcards, and is not excluded.
+    pub fn requires(&self, name: &Pattern) -> bool {
+        name.exact().is_some_and(|table| !self.excludes(&table))
     }
 
     /// The names of the entries with a `query`. The server's catalog does not list these.
@@ -80,7 +95,8 @@ impl Tables {
         })
     }
 
-    /// The tables among `known` that any entry matches, each with its options. Later entries override earlier ones.
+    /// The tables among `known` that an entry matches and none excludes, each with its options. Later entries override
+    /// earlier ones.
     pub fn select<'a>(
         &self,
         known: impl IntoIterator<Item = &'a TableName> + Clone,
@@ -92,16 +108,22 @@ impl Tables {
                 entry.apply_to(selected.entry(table.clone()).or_default());
             }
         }
+        if self.0.iter().any(|entry| entry.exclude == Some(true)) {
+            selected.retain(|table, _| !self.excludes(table));
+        }
         selected
     }
 
-    /// As [`Tables::select`], but a sink with no entries loads every table.
+    /// As [`Tables::select`], but a sink whose entries select nothing loads every table that they do not exclude.
     pub fn select_for_sink<'a>(
         &self,
         known: impl IntoIterator<Item = &'a TableName> + Clone,
     ) -> BTreeMap<TableName, TableOptions> {
         match self.is_empty() {
-            true => known.into_iter().map(|table| (table.clone(), TableOptions::default())).collect(),
+            true => {
+                let included = known.into_iter().filter(|table| !self.excludes(table));
+                included.map(|table| (table.clone(), TableOptions::default())).collect()
+            }
             false => self.select(known),
         }
     }

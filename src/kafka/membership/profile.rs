@@ -33,12 +33,14 @@ pub fn source_profile(pipeline: &Pipeline) -> Result<Profile> {
         ),
         (pipeline.registry_url(), pipeline.kafka.max_event_bytes()),
     );
-    let entries = pipeline.tables.entries().map(|(name, options)| Entry {
-        name: name.clone(),
-        takes_views: options.named_exactly || matches!(options.mode(), Some(Mode::Watermark | Mode::FullRefresh)),
-        withholding: withholding(&options),
-        settings: options_hash(options),
-    });
+    let entries =
+        pipeline.tables.entries().zip(pipeline.tables.exclusions()).map(|((name, options), (_, exclude))| Entry {
+            name: name.clone(),
+            exclude,
+            takes_views: options.named_exactly || matches!(options.mode(), Some(Mode::Watermark | Mode::FullRefresh)),
+            withholding: withholding(&options),
+            settings: options_hash(options),
+        });
     // A process must read every database of the tables that it has, so those with other `databases` share none.
     let servers = source.by_server().into_iter().filter(|_| source.has_many_databases());
     let databases: String = servers.map(|it| format!("{:?}", (it.databases, it.prefix))).collect();
@@ -52,11 +54,17 @@ pub fn source_profile(pipeline: &Pipeline) -> Result<Profile> {
 
 pub fn sink_profile(pipeline: &Pipeline) -> Result<Profile> {
     let sink = pipeline.sink()?;
-    let entry = |name, settings| Entry { name, settings, takes_views: false, withholding: Withholding::default() };
-    let entries = match pipeline.tables.is_empty() {
-        true => vec![entry("*".parse().expect("a pattern"), None)],
-        false => pipeline.tables.entries().map(|(name, options)| entry(name.clone(), options_hash(options))).collect(),
+    let entry = |name, settings, exclude| Entry {
+        name,
+        settings,
+        takes_views: false,
+        withholding: Withholding::default(),
+        exclude,
     };
+    let everything = pipeline.tables.is_empty().then(|| entry("*".parse().expect("a pattern"), None, None));
+    let written = pipeline.tables.entries().zip(pipeline.tables.exclusions());
+    let written = written.map(|((name, options), (_, exclude))| entry(name.clone(), options_hash(options), exclude));
+    let entries = everything.into_iter().chain(written).collect();
     let settings = stable_hash(&format!("{:?}", (&sink.target, &sink.ddl, pipeline.registry_url())));
     Ok(Profile { service: sink_service(&sink.name), settings, entries })
 }

@@ -137,6 +137,7 @@ mod tests {
             let (excluded, hashed, only) = (some(9), some(9), some(2));
             let only = (rng.u8(..9) == 0).then_some(only);
             Entry {
+                exclude: None,
                 name: rng.choice(["*", "dbo.a*", "dbo.b*", "dbo.a1"]).unwrap().parse().unwrap(),
                 settings: rng.bool().then(|| rng.u32(..2)),
                 takes_views: rng.bool(),

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::model::{Pattern, TableName, hash::fingerprint};
+use crate::model::{Pattern, TableName, exclusion, hash::fingerprint};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
@@ -29,6 +29,8 @@ pub struct Entry {
     pub takes_views: bool,
     #[serde(default, skip_serializing_if = "Withholding::is_none")]
     pub withholding: Withholding,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<bool>,
 }
 
 /// What a file keeps out of Kafka. Each column is a hash of its lower-cased name.
@@ -62,8 +64,12 @@ impl Profile {
         fingerprint(&serde_json::to_string(self).expect("a profile is JSON"))
     }
 
-    /// Combines the entries that match the table, as the pipeline file does. `None` if there are none.
+    /// Combines the entries that match the table, as the pipeline file does. `None` if there are none, or they exclude
+    /// it.
     pub fn table_profile(&self, table: &TableName) -> Option<TableProfile> {
+        if exclusion::is_excluded(self.entries.iter().map(|entry| (&entry.name, entry.exclude)), table) {
+            return None;
+        }
         let mut entries = self.entries.iter().filter(|entry| entry.name.matches(table)).peekable();
         entries.peek()?;
         let mut table_profile = TableProfile { settings: vec![self.settings], ..TableProfile::default() };

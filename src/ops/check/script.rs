@@ -78,7 +78,13 @@ fn of_database(pipeline: &Pipeline, config: &Source, plan: &Plan, report: &Repor
                 "The login cannot see all of its tables yet, so this script looks up those that the pipeline file \
                  names.",
             ),
-            setup::for_unseen_tables(pipeline.tables.modes(), &config.database, platform, user),
+            setup::for_unseen_tables(
+                pipeline.tables.modes(),
+                pipeline.tables.exclusions(),
+                &config.database,
+                platform,
+                user,
+            ),
         ]);
     } else if findings.is_empty() {
         lines.push(comment("Nothing is missing."));

@@ -61,7 +61,7 @@ pub async fn check_connected(
     for (pattern, missing) in preflight::unmatched(pipeline, server, database, listing, &selected).await? {
         // A missing table does not block if the source has read it before: the source handles that as a drop.
         let blocks =
-            pattern.select(checkpoints.keys()).is_empty() && (pattern.exact().is_some() || selected.is_empty());
+            pattern.select(checkpoints.keys()).is_empty() && (pipeline.tables.requires(pattern) || selected.is_empty());
         let finding = if blocks { Finding::problem(missing) } else { Finding::note(missing) };
         report
             .add("[[tables]]", [if database.server_info.sees_definitions { finding } else { finding.after_lookup() }]);

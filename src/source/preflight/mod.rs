@@ -150,8 +150,12 @@ pub async fn unmatched<'a>(
     listing: &Listing,
     selected: &BTreeMap<TableName, TableOptions>,
 ) -> Result<Vec<(&'a Pattern, Error)>> {
-    let patterns: Vec<_> =
+    let mut patterns: Vec<_> =
         pipeline.tables.patterns().filter(|pattern| pattern.select(selected.keys()).is_empty()).collect();
+    let queries: Vec<_> = pipeline.tables.queries().collect();
+    patterns.retain(|pattern| {
+        !pattern.select(listing.keys().chain(&queries)).iter().any(|it| pipeline.tables.excludes(it))
+    });
     let unlisted = if patterns.is_empty() { Vec::new() } else { catalog::features::unlisted(server).await? };
     let or_hidden = match &database.server_info {
         server_info if server_info.sees_definitions => String::new(),
@@ -179,9 +183,9 @@ pub async fn check_names(
     let selected = selection::select_tables(pipeline, listing, known.tables.keys());
     let mut problems = Vec::new();
     for (pattern, missing) in unmatched(pipeline, server, database, listing, &selected).await? {
-        match pattern.exact() {
-            Some(_) => problems.push(missing),
-            None => warn!("{missing}"),
+        match pipeline.tables.requires(pattern) {
+            true => problems.push(missing),
+            false => warn!("{missing}"),
         }
     }
     problems.extend(selection::withholding::misspelt(pipeline, server, listing, known, &Default::default()).await?);

@@ -277,8 +277,7 @@ impl Task {
                 .with(|commands| commands.released(&self.state.name, checkpoint.stream, hold.epoch))?
         {
             return Err(Error::drift(format!(
-                "the source is held at the schema change {}, by its ddl rules. To continue, run `tailrace ddl apply \
-                 {}`",
+                "the source is held at the schema change {}, by its ddl rules. To go on, run:\n    tailrace ddl apply {}",
                 Change::list(&hold.changes),
                 self.state.name.argument()
             )));

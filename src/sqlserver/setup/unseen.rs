@@ -5,7 +5,7 @@
 
 use super::{ENABLE_DATABASE_TRACKING, EnableTable, before_capturing_large_values, enable_database_cdc};
 use crate::{
-    model::{Pattern, cursor::Mode},
+    model::{Pattern, cursor::Mode, exclusion},
     sqlserver::{
         catalog::features,
         platform::Platform,
@@ -13,26 +13,35 @@ use crate::{
     },
 };
 
-/// A script that sets up every table that matches the patterns in `entries`. It resolves each table's mode as the
+/// A script that sets up every table that matches the patterns in `entries`, apart from those that `exclusions` leave
+/// out. It resolves each table's mode as the
 /// pipeline file does, and skips whatever is enabled already.
 pub fn for_unseen_tables<'a>(
     entries: impl Iterator<Item = (&'a Pattern, Option<Mode>)>,
+    exclusions: impl Iterator<Item = (&'a Pattern, Option<bool>)>,
     database: &str,
     platform: Platform,
     user: &str,
 ) -> String {
-    let choose = |(pattern, mode): (&Pattern, Option<Mode>)| {
+    let if_matched = |pattern: &Pattern, assignment: String| {
         let [schema, name] = like_patterns(pattern)
             .map(|like| format!("COLLATE Latin1_General_CI_AS LIKE {} ESCAPE N'!'", literal(&like)));
+        format!("  IF @schema {schema} AND @name {name} SET {assignment};\n")
+    };
+    let choose = |(pattern, mode): (&Pattern, Option<Mode>)| {
         let mode = match mode {
             None => "ISNULL(@mode, 'default')",
             Some(Mode::Cdc | Mode::NetChanges) => "'cdc'",
             Some(Mode::ChangeTracking) => "'change_tracking'",
             Some(Mode::Watermark | Mode::FullRefresh) => "'select'",
         };
-        format!("  IF @schema {schema} AND @name {name} SET @mode = {mode};\n")
+        if_matched(pattern, format!("@mode = {mode}"))
     };
-    let choices: String = entries.map(choose).collect();
+    let exclude = |(pattern, exclude)| {
+        exclusion::effect(pattern, exclude).map(|out| if_matched(pattern, format!("@excluded = {}", u8::from(out))))
+    };
+    let exclusions = exclusions.skip_while(|(_, exclude)| *exclude != Some(true)).filter_map(exclude);
+    let choices: String = entries.map(choose).chain(exclusions).collect();
     let default = if platform == Platform::Express { "change_tracking" } else { "cdc" };
     let (enable_database, enable_table) = (
         enable_database_cdc(database, platform),
@@ -42,15 +51,16 @@ pub fn for_unseen_tables<'a>(
     let (user, lift_text_limit) = (literal(&bracket(user)), before_capturing_large_values(platform));
     format!(
         "DECLARE @user nvarchar(258) = {user}, @id int = 0, @changes int, @schema sysname, @name sysname,
-  @table nvarchar(517), @mode varchar(20), @captured bit, @tracked bit, @sql nvarchar(max);
+  @table nvarchar(517), @mode varchar(20), @excluded bit, @captured bit, @tracked bit, @sql nvarchar(max);
 WHILE EXISTS (SELECT 1 FROM sys.objects WHERE object_id > @id AND type IN ('U', 'V') AND is_ms_shipped = 0)
 BEGIN
   SET @id = (SELECT MIN(object_id) FROM sys.objects WHERE object_id > @id AND type IN ('U', 'V') AND is_ms_shipped = 0);
-  SELECT @schema = OBJECT_SCHEMA_NAME(@id), @name = OBJECT_NAME(@id), @mode = NULL, @changes = 0,
+  SELECT @schema = OBJECT_SCHEMA_NAME(@id), @name = OBJECT_NAME(@id), @mode = NULL, @excluded = 0, @changes = 0,
     @captured = (SELECT is_tracked_by_cdc FROM sys.tables WHERE object_id = @id),
     @tracked = (SELECT COUNT(*) FROM sys.change_tracking_tables WHERE object_id = @id);
   SET @table = QUOTENAME(@schema) + N'.' + QUOTENAME(@name);
-{choices}  IF @mode = 'default' SET @mode = CASE WHEN @captured = 1 THEN 'cdc' WHEN @tracked = 1 THEN 'change_tracking' ELSE '{default}' END;
+{choices}  IF @excluded = 1 SET @mode = NULL;
+  IF @mode = 'default' SET @mode = CASE WHEN @captured = 1 THEN 'cdc' WHEN @tracked = 1 THEN 'change_tracking' ELSE '{default}' END;
   -- A view has no changes to read.
   IF @captured IS NULL AND @mode <> 'select' SET @mode = NULL;
   -- The server would refuse these. Once the login sees them, `tailrace check` says what they can have.

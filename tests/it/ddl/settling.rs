@@ -50,6 +50,46 @@ fn queued_changes_are_listed_in_order_and_settled_one_at_a_time_with_the_sink_do
 }
 
 #[test]
+fn one_command_settles_every_change_of_every_table_or_of_a_pattern() {
+    let f = Fixture::loaded(&["dbo.item", "dbo.other", "dbo.stage_a", "dbo.stage_b"]);
+    assert_eq!(f.run("ddl apply --all").stdout, NOTHING_WAITS);
+    f.fails("ddl apply", 2).says(&["<TABLE>"]);
+    f.fails("ddl skip dbo.st*", 1).says(&["no schema change is waiting for dbo.st*"]);
+    for table in ["item", "other", "stage_a", "stage_b"] {
+        for (id, change) in [(3, "ADD extra int"), (4, "DROP COLUMN v")] {
+            f.source.execute(&format!("ALTER TABLE {table} {change}"));
+            f.source.execute(&format!("INSERT {table} (id) VALUES ({id})"));
+        }
+    }
+    f.fails("run --once", 3);
+    assert_holds(&f.run("ddl list").stdout, &["\n    tailrace ddl apply --all\n"]);
+
+    assert_eq!(f.run("ddl skip dbo.stage_?").stdout.matches("Skipped").count(), 2);
+    assert_eq!(f.run("ddl skip --all dbo.stage_?").stdout.matches("Skipped").count(), 2);
+    assert_eq!(f.run("ddl apply --all").stdout.matches("Applied").count(), 4);
+    assert_eq!(f.run("ddl list").stdout, NOTHING_WAITS);
+    f.run("sink --once");
+    for (tables, added) in [(["dbo.item", "dbo.other"], true), (["dbo.stage_a", "dbo.stage_b"], false)] {
+        for table in tables {
+            assert_eq!(f.picture(table).contains("EXTRA"), added, "{table}");
+            assert_eq!(f.target.value(&format!("SELECT COUNT(*) FROM {table}")), "4");
+        }
+    }
+}
+
+#[test]
+fn all_releases_a_held_source_too() {
+    let f = Fixture::loaded(&["dbo.item"]);
+    f.set_rules("source", &[SUSPEND]);
+    f.source.execute("ALTER TABLE item DROP COLUMN v");
+    f.source.execute("INSERT item VALUES (3)");
+    f.fails("source --once", 3);
+    assert_holds(&f.run("ddl apply --all").stdout, &["Applied dbo.item", "The source resumes dbo.item"]);
+    f.run("run --once");
+    assert_eq!(f.target.value("SELECT COUNT(*) FROM dbo.item"), "3");
+}
+
+#[test]
 fn a_change_applied_before_the_sink_reaches_it_alters_the_target_only_when_it_does() {
     let f = retyped();
     f.run("sink --once");

@@ -17,7 +17,7 @@ fn changed_under(rules: &[&str]) -> Fixture {
 #[test]
 fn stop_publishes_up_to_the_change_and_exits_3_until_it_is_released() {
     let f = changed_under(&["DDL INCLUDE ALL EVENTACTIONS (REPORT, STOP)"]);
-    f.fails("source --once", 3).says(&["ALTER TABLE item DROP COLUMN v", "`tailrace ddl apply dbo.item`"]);
+    f.fails("source --once", 3).says(&["ALTER TABLE item DROP COLUMN v", "\n    tailrace ddl apply dbo.item\n"]);
     f.fails("source", 3).says(&["held at the schema change DROP_COLUMN"]);
     assert_eq!(f.briefs("dbo.item")[2..], ["c 3|c"]);
     assert_eq!(f.briefs("dbo.other")[2..], ["c 3|c"]);

@@ -25,7 +25,7 @@ fn the_sink_stops_exactly_at_the_change_in_every_partition_and_again_after_a_res
             [format!(r#"ALTER TABLE "{}"."DBO"."ITEM" ADD COLUMN "NOTE" VARCHAR(134217728);"#, f.name.to_uppercase())]
         );
         assert_holds(section(&report, "until a DBA runs")[0], &["sys.sp_cdc_enable_table", "[id], [v], [note]"]);
-        assert_holds(&report, &["`tailrace ddl apply dbo.item`", "`tailrace ddl skip dbo.item`"]);
+        assert_holds(&report, &["\n    tailrace ddl apply dbo.item\n", "\n    tailrace ddl skip dbo.item\n"]);
         assert_eq!(
             f.target.rows("SELECT v, COUNT(*) FROM dbo.item WHERE NOT _TR_DELETED GROUP BY v ORDER BY v"),
             ["a|1", "b|1", "before|58"]

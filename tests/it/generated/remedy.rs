@@ -54,7 +54,8 @@ fn about_the_target(line: &str, rng: &mut Rng) -> Option<Remedy> {
 /// The commands of a line. Each step has one, or several to choose from.
 fn steps(line: &str) -> Vec<Vec<&str>> {
     let (mut steps, parts) = (Vec::<Vec<&str>>::new(), line.split('`').collect::<Vec<_>>());
-    for [before, quoted] in parts.as_chunks().0 {
+    let alone = [["", line.trim()]];
+    for [before, quoted] in if parts.len() == 1 { &alone } else { parts.as_chunks().0 } {
         let Some(command) = quoted.strip_prefix("tailrace ") else { continue };
         match steps.last_mut() {
             _ if NO_REMEDIES.iter().any(|start| command.starts_with(start)) => {}

@@ -3,6 +3,7 @@
 mod choosing;
 mod computed;
 mod configured_keys;
+mod exclusion;
 mod key_variants;
 mod keyless;
 mod large_rows;

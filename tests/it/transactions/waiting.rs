@@ -156,7 +156,7 @@ fn a_schema_change_is_exit_code_3_until_it_is_settled_even_though_the_sink_has_e
     let f = loaded(&["dbo.item"]);
     f.source.execute("ALTER TABLE item DROP COLUMN v; INSERT item VALUES (3)");
     f.fails("run --once", 3);
-    f.fails("wait", 3).says(&["dbo.item was held at a schema change", "`tailrace ddl apply dbo.item`"]);
+    f.fails("wait", 3).says(&["dbo.item was held at a schema change", "\n    tailrace ddl apply dbo.item\n"]);
 
     f.run("ddl apply dbo.item");
     let mut wait = waiting(&f);
