@@ -185,7 +185,8 @@ def replaced():
 
         source.execute("UPDATE [bulk] SET id = id + 1 WHERE id > 50; DELETE [bulk] WHERE id < 5")
         source.execute(
-            "BEGIN TRAN; UPDATE [odd one-é] SET size = 4; UPDATE lines SET amount = 7 WHERE id > 15; "
+            "BEGIN TRAN; UPDATE [odd one-é] SET size = 4; "
+            "UPDATE lines SET amount = 7 WHERE id > 15; "
             "UPDATE [bulk] SET part = 1, note = CASE WHEN id = 30 THEN "
             f"REPLICATE(CAST('x' AS varchar(max)), {LARGEST_RECORD}) END; "
             "UPDATE lines SET amount = 8 WHERE id > 17; COMMIT"

@@ -12,6 +12,7 @@ mod subjects;
 mod tls;
 mod transport;
 
+pub use self::subjects::Registered;
 use self::subjects::Subjects;
 use crate::{
     config,
@@ -23,13 +24,6 @@ use crate::{
 const FIRST_UNREGISTERED_ID: u32 = 1 << 30;
 
 pub struct Registry(Option<Subjects>);
-
-#[derive(Clone)]
-pub struct Registered {
-    pub id: u32,
-    /// The subject that took the schema, if the usual subject refused it because the key has changed.
-    pub side_subject: Option<String>,
-}
 
 impl Registered {
     /// The id depends on the schema alone. So every process gives a key the same bytes, and thereby the same partition.

@@ -15,7 +15,7 @@ use http::StatusCode;
 use tokio::sync::Semaphore;
 use twox_hash::XxHash64;
 
-use super::{Registered, client::Client, evolution, failure::Failure, transport::MOST_IN_FLIGHT};
+use super::{client::Client, evolution, failure::Failure, transport::MOST_IN_FLIGHT};
 use crate::{
     config,
     model::{Error, Kind, Result},
@@ -29,6 +29,13 @@ pub(super) const SOFT_DELETED: u32 = 40404;
 const SAMPLES: usize = 2;
 /// A registry that refuses a schema under this many subjects would refuse it under any.
 const MOST_SIDE_SUBJECTS: u32 = 1000;
+
+#[derive(Clone)]
+pub struct Registered {
+    pub id: u32,
+    /// The subject that took the schema, if the usual subject refused it because the key has changed.
+    pub side_subject: Option<String>,
+}
 
 pub struct Subjects {
     pub(super) client: Client,
