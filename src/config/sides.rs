@@ -87,7 +87,8 @@ mod tests {
     fn every_key_of_a_table_belongs_to_a_side() {
         let schema = crate::config::json_schema();
         let keys = schema.pointer("/properties/tables/items/properties").and_then(|keys| keys.as_object()).unwrap();
-        let listed: BTreeSet<&str> = SIDES.iter().flat_map(|side| side.table_keys).copied().chain(["name"]).collect();
+        let listed: BTreeSet<&str> =
+            SIDES.iter().flat_map(|side| side.table_keys).copied().chain(["name", "exclude"]).collect();
         assert_eq!(keys.keys().map(String::as_str).collect::<BTreeSet<_>>(), listed);
     }
 }
