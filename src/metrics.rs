@@ -47,6 +47,8 @@ pub const EVENTS_PUBLISHED: Counter =
 pub const RELOADS: Counter = Counter { name: "tailrace_source_snapshots_total", help: "Snapshots started" };
 pub const TEXT_REPLACED: Counter =
     Counter { name: "tailrace_source_replaced_text_total", help: "Values whose invalid UTF-16 was replaced" };
+pub const ROWS_REJECTED: Counter =
+    Counter { name: "tailrace_source_dead_letters_total", help: "Rows left out, and named in the dead-letter topic" };
 pub const EVENTS_LOADED: Counter =
     Counter { name: "tailrace_sink_events_total", help: "Change events committed to the target" };
 pub const DDL_IGNORED: Counter =
@@ -54,7 +56,7 @@ pub const DDL_IGNORED: Counter =
 pub const DEAD_LETTERS: Counter =
     Counter { name: "tailrace_sink_dead_letters_total", help: "Records sent to the dead-letter topic" };
 
-pub const SOURCE_COUNTERS: [Counter; 3] = [EVENTS_PUBLISHED, RELOADS, TEXT_REPLACED];
+pub const SOURCE_COUNTERS: [Counter; 4] = [EVENTS_PUBLISHED, RELOADS, TEXT_REPLACED, ROWS_REJECTED];
 pub const SINK_COUNTERS: [Counter; 3] = [EVENTS_LOADED, DDL_IGNORED, DEAD_LETTERS];
 
 pub const RETRIES: Total = Total { name: "tailrace_retries_total", help: "Attempts that failed and were repeated" };

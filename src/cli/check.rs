@@ -1,9 +1,18 @@
 //! The arguments of `tailrace check`.
 
 use clap::Args;
+use tracing::info;
 
-use super::{databases::Chosen, process::print};
-use crate::{config::Pipeline, model::Result, ops::check, redaction::redact};
+use super::{
+    databases::Chosen,
+    process::{exit, print},
+};
+use crate::{
+    config::Pipeline,
+    model::{Kind, Result},
+    ops::check,
+    redaction::redact,
+};
 
 #[derive(Args)]
 #[command(after_help = "It exits 1 if a problem blocks the pipeline, with or without --sql.
@@ -30,6 +39,15 @@ impl Arguments {
             }
         };
         print(redact(text.trim_end()));
-        report.verdict()
+        match report.verdict() {
+            // The script is what was asked for, so it must not look as if it had failed.
+            Err(blocked) if self.sql && blocked.kind != Kind::Usage => {
+                info!(
+                    "{blocked}. The script explains each, with the statements for a DBA. Afterwards, run `tailrace check`"
+                );
+                exit(blocked.exit_code())
+            }
+            verdict => verdict,
+        }
     }
 }

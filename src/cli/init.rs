@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use crate::{
-    model::Result,
+    model::{Error, Result, cursor::Mode},
     ops::init::{Connection, Request, init},
 };
 
@@ -51,6 +51,9 @@ pub struct Arguments {
     /// Do not verify the server's certificate
     #[arg(long)]
     trust_server_certificate: bool,
+    /// How to read every table that can be read so [default: CDC, or Change Tracking where that is on or there is no CDC]
+    #[arg(long, value_enum, conflicts_with = "from_debezium")]
+    mode: Option<ModeName>,
     /// The pipeline's name, which is the prefix of its topics [default: the database's name]
     #[arg(long)]
     name: Option<String>,
@@ -64,6 +67,31 @@ pub struct Arguments {
     #[arg(long)]
     force: bool,
 }
+
+#[derive(Clone, Copy, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum ModeName {
+    Cdc,
+    #[value(alias = "change-tracking")]
+    ChangeTracking,
+    Watermark,
+    #[value(alias = "full-refresh")]
+    FullRefresh,
+}
+
+/// Errors name the keys of a pipeline file, and there is none yet. This has the option for each.
+const OPTIONS: [(&str, &str); 7] = [
+    ("Set ca_file under [source] to", "Pass --ca-file with"),
+    ("set hostname_in_certificate under [source] to", "pass --hostname-in-certificate with"),
+    ("Check user and password, or the token, under [source]", "Check --user, and the password in MSSQL_PASSWORD"),
+    ("Check database under [source]", "Check --database"),
+    ("Check instance under [source], or set port", "Check the instance in --host, or pass --port"),
+    (
+        "tenant_id, user (the client id) and password (the client secret) under [source]",
+        "--tenant-id, --user (the client id) and the client secret",
+    ),
+    ("set encrypt = \"strict\" under [source]", "pass a --connection-string with Encrypt=Strict"),
+];
 
 impl Arguments {
     pub async fn run(self, path: &Path) -> Result<String> {
@@ -80,6 +108,15 @@ impl Arguments {
             trust_server_certificate: self.trust_server_certificate,
         };
         let Self { name, from_debezium, brokers, registry, force: overwrite, .. } = self;
-        init(path, Request { connection, name, from_debezium, brokers, registry, overwrite }).await
+        let mode = self.mode.map(|mode| match mode {
+            ModeName::Cdc => Mode::Cdc,
+            ModeName::ChangeTracking => Mode::ChangeTracking,
+            ModeName::Watermark => Mode::Watermark,
+            ModeName::FullRefresh => Mode::FullRefresh,
+        });
+        let with_options =
+            |message: String| OPTIONS.iter().fold(message, |text, (key, option)| text.replace(key, option));
+        let outcome = init(path, Request { connection, name, from_debezium, mode, brokers, registry, overwrite }).await;
+        outcome.map_err(|error| Error { message: with_options(error.message), ..error })
     }
 }

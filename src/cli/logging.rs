@@ -6,7 +6,10 @@ use clap::{Args, ValueEnum};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{model::Error, ops};
+use crate::{
+    model::{Error, layout::commands_on_own_lines},
+    ops,
+};
 
 #[derive(Args, Clone, Copy)]
 pub struct Arguments {
@@ -27,10 +30,10 @@ enum Format {
 pub fn start(arguments: &Arguments) {
     // Only Tailrace's own events are logged, because libraries may log tokens and row values.
     let ours = Targets::new().with_target("tailrace", if arguments.verbose { Level::DEBUG } else { Level::INFO });
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| ops::LogWriter);
+    let lines = tracing_subscriber::fmt::layer().with_target(false);
     let lines = match arguments.log_format {
-        Format::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        Format::Text => lines.with_ansi(io::stderr().is_terminal()).with_writer(|| ops::LogWriter::Text).boxed(),
+        Format::Json => lines.json().flatten_event(true).with_writer(|| ops::LogWriter::Json).boxed(),
     };
     tracing_subscriber::registry().with(lines).with(ours).init();
 }
@@ -38,7 +41,7 @@ pub fn start(arguments: &Arguments) {
 /// Prints the error with which a command failed.
 pub fn fail(arguments: &Arguments, error: &Error) {
     match arguments.log_format {
-        Format::Text => _ = writeln!(io::stderr(), "error: {error}"),
+        Format::Text => _ = writeln!(io::stderr(), "error: {}", commands_on_own_lines(&error.message)),
         Format::Json => tracing::error!(exit_code = error.exit_code(), "{error}"),
     }
 }

@@ -3,6 +3,7 @@
 
 mod check;
 mod databases;
+mod erase;
 mod init;
 mod logging;
 mod process;
@@ -10,6 +11,7 @@ mod query;
 mod replay;
 mod selftest;
 mod signals;
+mod status;
 mod tooling;
 mod verify;
 mod wait;
@@ -23,7 +25,6 @@ pub use self::process::exit;
 use self::{databases::Chosen, signals::on_signal};
 use crate::{
     config::{self, ExtraSection, Needs, Pipeline},
-    kafka::Cluster,
     model::{Pattern, Result},
     ops,
 };
@@ -37,7 +38,7 @@ use crate::{
   tailrace check
   tailrace run
 
-Exit codes: 0 done, 1 failed, 2 bad usage or pipeline file, 3 stopped at a schema change, 4 `verify` found differences."
+Exit codes: 0 done, 1 failed, 2 bad usage or pipeline file, 3 stopped at a schema change, 4 the target differs from the source."
 )]
 struct Cli {
     /// The pipeline file
@@ -65,21 +66,14 @@ enum Command {
     #[command(after_help = "Examples:\n  tailrace run\n  tailrace run --once --log-format json")]
     Run(Service),
     /// Show each table's state and lag, as the source and the sinks last reported them
-    #[command(after_help = "Example:\n  tailrace status --json")]
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
+    Status(status::Arguments),
     /// Wait until the target holds everything that has been committed so far
     Wait(wait::Arguments),
-    /// Print a table's events as JSON lines
+    /// Print tables' events as JSON lines
     #[command(after_help = "Example:\n  tailrace tail Sales.Customer --from beginning --once")]
     Tail {
-        /// The source table, as SCHEMA.TABLE
-        table: Pattern,
         #[command(flatten)]
-        databases: Chosen,
+        tables: Tables,
         /// Start at the topic's oldest event, or print only new ones
         #[arg(long, value_enum, default_value_t = From::End)]
         from: From,
@@ -87,17 +81,21 @@ enum Command {
         #[arg(long)]
         once: bool,
     },
-    /// Ask the source to reload one table, while the others keep replicating
-    #[command(after_help = "Example:\n  tailrace snapshot Sales.Customer")]
+    /// Ask the source to reload tables, while the others keep replicating
+    #[command(after_help = "Examples:\n  tailrace snapshot Sales.Customer\n  tailrace snapshot 'Sales.*'")]
     Snapshot {
-        /// The source table, as SCHEMA.TABLE
-        table: Pattern,
         #[command(flatten)]
-        databases: Chosen,
+        tables: Tables,
         /// Keep the rows of a CDC table out of its Debezium topic, unless that has missed changes too
         #[arg(long)]
         sink_only: bool,
     },
+    /// Have the source stop reading tables, until they are resumed
+    #[command(after_help = "Example:\n  tailrace pause 'Sales.*'")]
+    Pause(Tables),
+    /// Have the source read paused tables again, from where it stopped
+    #[command(after_help = "Example:\n  tailrace resume '*'")]
+    Resume(Tables),
     /// Accept a different source database or target after the pipeline file has changed
     #[command(
         after_help = "A pipeline refuses to run on another database or target than it began with, until this command accepts it.
@@ -112,6 +110,8 @@ Example:
     Ddl(Ddl),
     /// Load a table's events from Kafka again, into its target or a new table
     Replay(replay::Arguments),
+    /// Remove a deleted row's values from the targets for good
+    Erase(erase::Arguments),
     /// Compare the target with the source, and name the rows that differ
     Verify(verify::Arguments),
     /// Test the file's servers with a temporary pipeline, and report each check's result
@@ -162,6 +162,14 @@ struct Service {
     once: bool,
 }
 
+#[derive(Args)]
+struct Tables {
+    /// The source table, as SCHEMA.TABLE or a pattern such as 'Sales.*'
+    table: Pattern,
+    #[command(flatten)]
+    databases: Chosen,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum From {
     Beginning,
@@ -194,22 +202,19 @@ struct Waiting {
 impl Waiting {
     async fn settle(self, pipeline: &Pipeline, apply: bool) -> Result<()> {
         let decision = ops::ddl::Decision { apply, all: self.all };
-        ops::ddl::settle(pipeline, self.table.as_ref(), decision, |line| process::print(line)).await
+        ops::ddl::settle(pipeline, self.table.as_ref(), decision, process::explain).await
     }
 }
 
 impl Command {
     /// Which sections of the pipeline file the command uses.
     fn needs(&self) -> Needs {
-        match self {
-            Command::Check(_) | Command::Run(_) | Command::Verify(_) | Command::Rebind(_) | Command::Selftest(_) => {
-                Needs { source: true, sink: true }
-            }
-            Command::Source(_) => Needs { source: true, sink: false },
-            Command::Sink(_) | Command::Ddl(_) | Command::Replay(_) | Command::Destroy { .. } => {
-                Needs { source: false, sink: true }
-            }
-            _ => Needs { source: false, sink: false },
+        use Command::*;
+        let both = matches!(self, Check(_) | Run(_) | Verify(_) | Rebind(_) | Selftest(_));
+        Needs {
+            source: both || matches!(self, Source(_)),
+            sink: both || matches!(self, Sink(_) | Ddl(_) | Replay(_) | Erase(_) | Destroy { .. }),
+            webhook: matches!(self, Check(_) | Run(_) | Source(_) | Sink(_)),
         }
     }
 }
@@ -221,7 +226,7 @@ pub async fn main() -> u8 {
     logging::start(&logging);
     match execute(cli).await {
         Ok(result) => {
-            result.into_iter().for_each(process::print);
+            result.as_deref().into_iter().for_each(process::explain);
             0
         }
         Err(error) => {
@@ -229,6 +234,11 @@ pub async fn main() -> u8 {
             error.exit_code()
         }
     }
+}
+
+fn printed(data: String) -> Result<Option<String>> {
+    process::print(data);
+    Ok(None)
 }
 
 /// Returns the text to print, or `None` if the command has printed its own output.
@@ -246,7 +256,7 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
             }
             return ops::serve::serve(pipeline, needs, service.once, shutdown).await.map(|()| None);
         }
-        Command::Tail { table, databases, from, once } => {
+        Command::Tail { tables: Tables { table, databases }, from, once } => {
             let from = if matches!(from, From::Beginning) { Offset::Beginning } else { Offset::End };
             let events = (&table, databases.into());
             return ops::tail::tail(&pipeline()?, events, from, once, on_signal()?, io::stdout()).await.map(|()| None);
@@ -256,22 +266,26 @@ async fn execute(cli: Cli) -> Result<Option<String>> {
             return arguments.run(&config::load_source_alone(&cli.config)?).await.map(|()| None);
         }
         Command::Check(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
-        Command::Replay(arguments) => arguments.run(Arc::new(pipeline()?)).await?,
+        Command::Replay(arguments) => return arguments.run(Arc::new(pipeline()?)).await.map(|()| None),
+        Command::Erase(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
         Command::Verify(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
         Command::Selftest(arguments) => return arguments.run(&cli.config, pipeline()?).await.map(|()| None),
         Command::SelftestWorker => return ops::selftest::worker::work(&cli.config, || exit(1)).await.map(|()| None),
         Command::Destroy { table, databases, yes } => {
             ops::destroy::destroy(&pipeline()?, table.as_ref(), &databases.into(), yes).await?
         }
-        Command::Completions { shell } => tooling::completions(shell, Cli::command()),
-        Command::Schema => tooling::schema(),
-        Command::Status { json } => {
-            let services = ops::status::read(&Cluster::new(&pipeline()?)?).await?;
-            if json { serde_json::json!({"services": services}).to_string() } else { ops::status::describe(&services) }
-        }
+        Command::Completions { shell } => return printed(tooling::completions(shell, Cli::command())),
+        Command::Schema => return printed(tooling::schema()),
+        Command::Status(arguments) => return arguments.run(&pipeline()?).await.map(|()| None),
         Command::Wait(arguments) => arguments.run(&pipeline()?).await?,
-        Command::Snapshot { table, databases, sink_only } => {
-            ops::snapshot::request(&Cluster::new(&pipeline()?)?, &table, databases.into(), sink_only).await?
+        Command::Snapshot { tables: Tables { table, databases }, sink_only } => {
+            ops::requests::snapshot(&pipeline()?, (&table, databases.into()), sink_only).await?
+        }
+        Command::Pause(Tables { table, databases }) => {
+            ops::requests::pause(&pipeline()?, (&table, databases.into())).await?
+        }
+        Command::Resume(Tables { table, databases }) => {
+            ops::requests::resume(&pipeline()?, (&table, databases.into())).await?
         }
         Command::Rebind(databases) => ops::rebind::rebind(&pipeline()?, &databases.into()).await?,
         Command::Ddl(Ddl::List) => ops::ddl::list(&pipeline()?).await?,

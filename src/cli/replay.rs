@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use clap::Args;
 
-use super::{databases::Chosen, signals::on_signal};
+use super::{databases::Chosen, process, signals::on_signal};
 use crate::{
     config::Pipeline,
     model::{Pattern, Result},
@@ -21,7 +21,7 @@ use crate::{
   tailrace replay Sales.Customer --from 2025-03-01T09:00:00Z
   tailrace replay Sales.Customer --from beginning --into CUSTOMER_REBUILT")]
 pub struct Arguments {
-    /// The source table, as SCHEMA.TABLE
+    /// The source table, as SCHEMA.TABLE or a pattern such as 'Sales.*'
     table: Pattern,
     #[command(flatten)]
     databases: Chosen,
@@ -34,9 +34,10 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub async fn run(self, pipeline: Arc<Pipeline>) -> Result<String> {
+    pub async fn run(self, pipeline: Arc<Pipeline>) -> Result<()> {
         binding::require_own_target(&pipeline).await?;
-        replay(pipeline, &self.table, (self.from, self.databases.into()), self.into, on_signal()?).await
+        let events = (self.from, self.databases.into());
+        replay(pipeline, &self.table, events, self.into, on_signal()?, process::explain).await
     }
 }
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::{databases::Chosen, process::print};
+use super::{
+    databases::Chosen,
+    process::{explain, print},
+};
 use crate::{
     config::Pipeline,
     model::{Pattern, Result},
@@ -57,8 +60,10 @@ impl Arguments {
         binding::require_own_source_and_target(pipeline).await?;
         let options = Options { databases: databases.into(), repair, values, counts, sample, wait };
         let report = verify::verify(pipeline, table.as_ref(), options).await?;
-        let text = if json { serde_json::to_string(&report).expect("a report is JSON") } else { report.to_string() };
-        print(text);
+        match json {
+            true => print(serde_json::to_string(&report).expect("a report is JSON")),
+            false => explain(&report.to_string()),
+        }
         report.verdict()
     }
 }

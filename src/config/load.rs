@@ -18,12 +18,13 @@ use super::{
 };
 use crate::model::{Error, Result};
 
-/// Which databases a command connects to. A section that it does not need is dropped if its variables cannot be
+/// What a command connects to. A section that it does not need is dropped if its variables cannot be
 /// resolved, since this machine may lack those secrets.
 #[derive(Clone, Copy)]
 pub struct Needs {
     pub source: bool,
     pub sink: bool,
+    pub webhook: bool,
 }
 
 pub fn load(path: &Path, needs: Needs) -> Result<Pipeline> {
@@ -41,12 +42,17 @@ pub fn load_source_alone(path: &Path) -> Result<Pipeline> {
     for (key, value) in DeTable::parse(DEFAULTS).expect("the defaults are TOML").into_inner() {
         root.get_mut().entry(key).or_insert(value);
     }
-    resolve(&document, root, Needs { source: true, sink: false })
+    resolve(&document, root, Needs { source: true, sink: false, webhook: false })
 }
 
 fn resolve(document: &Document<'_>, mut root: Spanned<DeTable<'_>>, needs: Needs) -> Result<Pipeline> {
     let (mut substitution, mut unusable) = (Substitution::new(document.directory()), Vec::new());
     let sink_name = sink_name(root.get_ref(), document.directory());
+    if let Some(DeValue::Table(alerts)) =
+        root.get_mut().get_mut("alerts").map(Spanned::get_mut).filter(|_| !needs.webhook)
+    {
+        alerts.remove("webhook");
+    }
     for (key, value) in root.get_mut().iter_mut() {
         match (substitution.apply(&[key.get_ref()], value), key.get_ref().as_ref()) {
             (Err(_), "source") if !needs.source => unusable.push("source"),

@@ -5,6 +5,7 @@
 //!
 //! The doc comments of the sections' fields are the descriptions that `tailrace schema` prints, so they address users.
 
+mod alerts;
 mod databases;
 pub mod debezium;
 mod debezium_conflicts;
@@ -29,7 +30,9 @@ mod snowflake;
 mod sqlserver;
 mod substitution;
 mod tables;
+mod window;
 
+pub use alerts::Alerts;
 pub use debezium::Debezium;
 pub use direct::{DirectConfig, ExtraSection};
 pub use files::{piped, read_file, read_text};
@@ -47,4 +50,7 @@ pub use schema::json_schema;
 pub use sink::{Destination, Sink};
 pub use snowflake::Snowflake;
 pub use sqlserver::{Connection, Credentials, DEFAULT_PORT, Encrypt, Source, SqlServer};
-pub use tables::{Deletes, InvalidText, OnGap, Overlap, Risk, Start, TableOptions, Tables, TargetTemplate, Write};
+pub use tables::{
+    ByColumn, Deletes, InvalidText, OnGap, Overlap, Risk, Start, TableOptions, Tables, TargetTemplate, Write,
+};
+pub use window::Window;

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Connection, Debezium, Functions, Http, Kafka, Registry, Sink, Source, Tables, scalars, sink};
+use super::{Alerts, Connection, Debezium, Functions, Http, Kafka, Registry, Sink, Source, Tables, scalars, sink};
 use crate::model::{Error, Result};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -27,6 +27,9 @@ pub struct Pipeline {
     pub sink: Option<Sink>,
     /// Serves the status page, metrics and health checks.
     pub http: Option<Http>,
+    /// When lag and retention count as problems, and where problems are sent.
+    #[serde(default)]
+    pub alerts: Alerts,
     /// Lets `tailrace functions` answer queries from inside Snowflake.
     pub functions: Option<Functions>,
     /// The sink's name, if `[sink]` was dropped because this machine lacks its secrets.

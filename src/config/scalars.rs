@@ -200,7 +200,7 @@ pub fn source_rules<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Rule>, D:
     let rules = rules(input)?;
     if rules.iter().any(Rule::needs_target) {
         return Err(D::Error::custom(
-            "APPLY and IGNORE act on a target, so they belong under [sink]. The source takes LOG, REPORT, STOP and SUSPEND",
+            "APPLY, IGNORE and NOSQL concern a target, so they belong under [sink]. The source takes LOG, REPORT, STOP and SUSPEND",
         ));
     }
     Ok(rules)

@@ -22,6 +22,7 @@ const SIDES: [Side; 2] = [
             "columns",
             "exclude_columns",
             "hash_columns",
+            "add_columns",
             "where",
             "key",
             "mode",
@@ -46,7 +47,7 @@ const SIDES: [Side; 2] = [
     },
     Side {
         name: "sink",
-        table_keys: &["write", "deletes", "target", "group", "adopt", "pre_sql", "post_sql", "error_allowance"],
+        table_keys: &["write", "deletes", "target", "rename", "group", "adopt", "pre_sql", "post_sql"],
         kafka_keys: &[],
         caveat: "A sink reads these keys only from its own file",
     },
@@ -87,8 +88,12 @@ mod tests {
     fn every_key_of_a_table_belongs_to_a_side() {
         let schema = crate::config::json_schema();
         let keys = schema.pointer("/properties/tables/items/properties").and_then(|keys| keys.as_object()).unwrap();
-        let listed: BTreeSet<&str> =
-            SIDES.iter().flat_map(|side| side.table_keys).copied().chain(["name", "exclude"]).collect();
+        let listed: BTreeSet<&str> = SIDES
+            .iter()
+            .flat_map(|side| side.table_keys)
+            .copied()
+            .chain(["name", "exclude", "error_allowance"])
+            .collect();
         assert_eq!(keys.keys().map(String::as_str).collect::<BTreeSet<_>>(), listed);
     }
 }

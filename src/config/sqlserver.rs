@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Kerberos, Secret,
+    Kerberos, Secret, Window,
     defaults::{millis, number},
     scalars::{self, Texts},
 };
@@ -142,6 +142,9 @@ sections! {
         /// Limits the rate of all snapshots together, in encoded megabytes.
         #[serde(default, deserialize_with = "scalars::rate")]
         pub max_mb_per_second: Option<f64>,
+        /// The hours in which whole tables may be read, by SQL Server's clock, such as "22:00-05:00".
+        #[schemars(with = "Option<String>")]
+        pub snapshot_window: Option<Window>,
         /// How often to ask whether CDC has captured anything.
         #[serde(default = "millis::<100>", deserialize_with = "scalars::duration")]
         pub poll_interval: Duration,

@@ -20,7 +20,7 @@ use super::{
 use crate::redaction;
 
 /// The suffixes of the keys whose values are secrets, including Kafka's properties.
-const SECRETS: [&str; 7] = ["password", "passphrase", "secret", "token", "hash_key", "pem", "config"];
+const SECRETS: [&str; 8] = ["webhook", "password", "passphrase", "secret", "token", "hash_key", "pem", "config"];
 /// The keys under which a value that is no secret may span lines: SQL, DDL rules and lists. Anywhere else it is
 /// probably a file's contents in place of its path.
 const MAY_HOLD_LINES: [&str; 3] = ["tables", "ddl", "brokers"];

@@ -37,6 +37,7 @@ use super::{
     cursor::{CdcCursor, Cursor, Mode, TrackingCursor},
     debezium::{DebeziumState, no_own_events},
     hash::random_id,
+    rejected::RejectedRows,
     tenant::{SharedEvent, Sharing, Tenancy},
     types::TimePrecision,
     watermark::{StateStoreManifest, WatermarkCursor},
@@ -134,6 +135,9 @@ pub struct Checkpoint {
     /// Set if the table's changes also go to a topic in Debezium's format.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub debezium: Option<Box<DebeziumState>>,
+    /// The rows whose latest change could not be published.
+    #[serde(default, skip_serializing_if = "RejectedRows::is_empty")]
+    pub rejected: RejectedRows,
 }
 
 /// A snapshot reads each row at another moment, so a CDC table's copy matches no one commit until the stream has passed
@@ -167,6 +171,9 @@ pub struct ValueDependencies {
     /// on, which a partition switch requires.
     #[serde(default)]
     pub tracking_table: Option<i32>,
+    /// For each column of `add_columns`, by its id, a hash of its expression.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expressions: Vec<(i32, String)>,
 }
 
 /// The columns that the pipeline file excluded or hashed. The file names columns, and names can change, so this records
@@ -283,6 +290,7 @@ impl Checkpoint {
             sharing: None,
             tenancy: None,
             debezium: None,
+            rejected: RejectedRows::default(),
         }
     }
 

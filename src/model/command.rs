@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Databases, Parameter, StreamName, TableName, binding::Binding, control::ControlEvent, debezium::Takeover,
-    format_for, pattern::Pattern, sharding::Profile,
+    erasure::Erasure, format_for, pattern::Pattern, sharding::Profile,
 };
 
 /// How many repair requests are kept in memory. The topic is never trimmed and each request is large. Older ones have
@@ -39,19 +39,36 @@ pub struct Command {
 pub enum Request {
     /// Reloads the table.
     Snapshot,
+    /// Has the source stop reading the table, until [`Request::Resume`].
+    Pause,
+    Resume,
     /// Lets the source go past the schema change that began `epoch`.
-    Release { stream: i64, epoch: i32 },
+    Release {
+        stream: i64,
+        epoch: i32,
+    },
     /// Tells one sink to apply or to skip the schema change that began `epoch`.
-    Settle { sink: String, stream: i64, epoch: i32, apply: bool },
+    Settle {
+        sink: String,
+        stream: i64,
+        epoch: i32,
+        apply: bool,
+    },
     /// Asks the source to publish everything committed so far, and then a checkpoint that acknowledges the request.
     CatchUp,
     /// Asks the source to catch up, and then each sink to load, the tables that match. `None` stands for all tables.
-    Wait { tables: Option<Pattern> },
+    Wait {
+        tables: Option<Pattern>,
+    },
     /// Asks the source to publish some rows again, because `verify` found that they differ.
     Repair(RepairKeys),
     /// Asks the source to forget the tenants that have these [ids](super::tenant::Tenancy::id), and each sink to delete
     /// their rows.
-    Remove { tenants: Vec<i64> },
+    Remove {
+        tenants: Vec<i64>,
+    },
+    /// Has every sink remove a deleted row from its targets, and pass over that row's events.
+    Erase(Erasure),
     /// Records which database the source reads, or a sink loads.
     Rebind(Binding),
     /// Records the profile of the pipeline file that a process has started with.
@@ -59,7 +76,11 @@ pub enum Request {
     /// Records what Debezium's topics held before the pipeline wrote to them.
     TakeOver(Takeover),
     /// Asks one sink not to write to `target` while a replay does, until `until_ms` milliseconds after 1970.
-    Replay { sink: String, target: TableName, until_ms: i64 },
+    Replay {
+        sink: String,
+        target: TableName,
+        until_ms: i64,
+    },
 }
 
 /// Keys to publish again. The source publishes the current row for each, or a delete if there is none.
@@ -112,7 +133,7 @@ impl Command {
             (Replay { sink, target, .. }, Replay { sink: old_sink, target: old_target, .. }) => {
                 (sink, target) == (old_sink, old_target)
             }
-            (Snapshot, Repair(_)) => {
+            (Snapshot, Repair(_)) | (Pause | Resume, Pause | Resume) => {
                 self.table == earlier.table && (self.databases.is_all() || self.databases == earlier.databases)
             }
             (TakeOver(_), _) => false,
@@ -195,6 +216,11 @@ impl Commands {
         self.for_table(table).any(|(offset, request)| offset >= since && *request == Request::Snapshot)
     }
 
+    pub fn is_paused<'a>(&'a self, table: impl Into<StreamName<'a>>) -> bool {
+        let latest = self.for_table(table).rfind(|(_, request)| matches!(request, Request::Pause | Request::Resume));
+        latest.is_some_and(|(_, request)| *request == Request::Pause)
+    }
+
     /// As [`Commands::wants_snapshot`], for a snapshot that Debezium's topics are to get too.
     pub fn wants_snapshot_for_all(&self, table: StreamName<'_>, since: i64) -> bool {
         let is_wanted = |it: &Command| it.request == Request::Snapshot && !it.is_for_sink && it.concerns(table);
@@ -220,6 +246,14 @@ impl Commands {
             Request::Wait { tables } if tables.as_ref().is_none_or(|pattern| pattern.matches(table)) => {
                 Some((*offset, &command.databases))
             }
+            _ => None,
+        })
+    }
+
+    /// The table's erasures, each with its offset.
+    pub fn erasures<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = (i64, &'a Erasure)> {
+        self.entries.iter().filter_map(move |(offset, command)| match &command.request {
+            Request::Erase(erasure) if command.table == *table => Some((*offset, erasure)),
             _ => None,
         })
     }

@@ -141,6 +141,11 @@ impl ControlEvent {
 
     /// The headline with the statement and each changed column, for the `REPORT` action.
     pub fn report(&self, known: &Shape) -> String {
+        self.report_with(known, self.ddl.as_ref().and_then(|ddl| ddl.dba_statement.as_deref()))
+    }
+
+    /// As [`ControlEvent::report`], with this in place of the event's own statement for the DBA.
+    pub fn report_with(&self, known: &Shape, dba_statement: Option<&str>) -> String {
         let mut report = self.headline(known);
         let ddl = self.ddl.as_ref();
         section(&mut report, "Source statement", ddl.and_then(|ddl| ddl.statement.as_ref()));
@@ -153,13 +158,21 @@ impl ControlEvent {
             "The registry refused the new Avro schema as incompatible. It is registered under",
             ddl.and_then(|ddl| ddl.subject.as_ref()),
         );
-        section(
-            &mut report,
-            "CDC does not capture the new column until a DBA runs",
-            ddl.and_then(|ddl| ddl.dba_statement.as_ref()),
-        );
+        // Every change carries the statement for as long as an earlier column lacks its capture instance.
+        let adds_column = self.changes_from(known).contains(&Change::AddColumn);
+        let statement = dba_statement.filter(|_| adds_column);
+        section(&mut report, "CDC does not capture the new column until a DBA runs", statement);
         report
     }
+}
+
+/// What a DBA still has to run in `database`, going by all of a table's control events. The statement of an earlier
+/// event would create a capture instance that lacks the columns added since.
+pub fn pending_dba_statement<'a>(events: &'a [Arc<ControlEvent>], database: &str) -> Option<&'a str> {
+    let last = events.last()?;
+    let is_complete = last.shared.is_none() && last.shape.columns.iter().all(|column| column.captured);
+    let own = events.iter().rev().filter(|event| event.database == database && !is_complete);
+    own.filter_map(|event| event.ddl.as_ref()).next()?.dba_statement.as_deref()
 }
 
 fn write_shape<S: Serializer>(shape: &Shape, out: S) -> Result<S::Ok, S::Error> {

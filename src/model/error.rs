@@ -35,6 +35,8 @@ pub enum Code {
     Kerberos(i32),
     /// Our own: a statement gave up waiting for the memory to read a very large row.
     NoRowMemory,
+    /// Our own: a target's column would not store some value of a batch unchanged.
+    UnfitValue,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

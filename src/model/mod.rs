@@ -6,9 +6,10 @@
 //! - Which process works where: [`binding`] and [`sharding`].
 //! - What many databases need in order to share a topic: each [`tenant`]'s record, and the [`union`] of their shapes.
 //! - What happens at a schema [`change`]: the [`rules`].
-//! - What goes wrong: [`error`] and [`finding`].
+//! - What goes wrong: [`error`], [`finding`], and the rows that are [`rejected`].
 
 pub mod binding;
+pub mod canonical;
 pub mod change;
 pub mod checkpoint;
 pub mod command;
@@ -17,17 +18,20 @@ pub mod control;
 pub mod cursor;
 pub mod debezium;
 mod engine;
+pub mod erasure;
 pub mod error;
 pub mod exclusion;
 pub mod finding;
 pub mod hash;
 pub mod identifier;
 pub mod jdbc_column;
+pub mod layout;
 pub mod lsn;
 mod parameter;
 mod pattern;
 pub mod probe;
 pub mod progress;
+pub mod rejected;
 pub mod rules;
 pub mod shape;
 pub mod sharding;

@@ -27,6 +27,9 @@ pub struct Column {
 }
 
 impl Column {
+    /// A column of `add_columns` has a hash of its name as its id, above any that SQL Server gives out.
+    pub const FIRST_ADDED_ID: i32 = 1 << 30;
+
     pub fn new(id: i32, name: impl Into<String>, sql_type: SqlType, nullable: bool) -> Self {
         Self { id, name: name.into(), sql_type, nullable, captured: true, hashed_from: None, ignores_case: false }
     }

@@ -31,8 +31,13 @@ impl StreamName<'_> {
 
     /// As [`TableName::reload_remedy`], for this database alone.
     pub fn reload_remedy(self) -> String {
-        let Some(database) = self.database else { return self.table.reload_remedy() };
-        format!("run `tailrace snapshot {} {}`", self.table.argument(), StreamName::option(database))
+        format!("run `tailrace snapshot {}`", self.arguments())
+    }
+
+    /// The arguments that narrow a command to this table of this database.
+    pub fn arguments(self) -> String {
+        let option = self.database.map(|database| format!(" {}", StreamName::option(database)));
+        self.table.argument() + &option.unwrap_or_default()
     }
 
     /// The option that narrows a command to one database.

@@ -22,7 +22,7 @@ use crate::{
         Error, Pattern, Result, TableName,
         checkpoint::Checkpoint,
         command::{Commands, Request},
-        control::ControlEvent,
+        control::{ControlEvent, pending_dba_statement, section},
         rules,
     },
     sink::{
@@ -57,6 +57,8 @@ pub(super) struct SinkChange {
     /// The sink has loaded every event before the change.
     reached: bool,
     pub report: String,
+    /// The same without the statement for the DBA.
+    short_report: String,
 }
 
 impl SinkChange {
@@ -87,6 +89,10 @@ pub(super) fn held_at_source(
     // Databases can be held at different changes of one table, and the earliest is settled first.
     holds.sort_by_key(|(_, event)| Reverse(event.epoch));
     holds.into_iter().collect()
+}
+
+fn dba_statement<'a>(log: &'a ControlLog, event: &ControlEvent) -> Option<&'a str> {
+    pending_dba_statement(log.get(&event.table)?, &event.database)
 }
 
 pub(super) fn report_hold(event: &ControlEvent) -> String {
@@ -130,8 +136,10 @@ pub(super) async fn held_at_sink(
                 let reached = state.created
                     && event.epoch == epoch + 1
                     && state.offsets.iter().zip(&event.ends).all(|(offset, end)| offset >= end);
-                let report = format!("{}\n{}", change.report(sql, &state.expected_columns()), change.how_to_settle());
-                let pending = SinkChange { event: event.clone(), state: state.clone(), reached, report };
+                let [report, short_report] = [dba_statement(log, event), None].map(|statement| {
+                    format!("{}\n{}", change.report(sql, &state.expected_columns(), statement), change.how_to_settle())
+                });
+                let pending = SinkChange { event: event.clone(), state: state.clone(), reached, report, short_report };
                 held.entry(assignment.table.clone()).or_default().push(pending);
                 change.changes.clone()
             });
@@ -212,10 +220,23 @@ impl PendingChanges {
             if apply { "Applied" } else { "Skipped" },
             event.headline(&state.shape)
         ));
-        if let Some(statement) = event.ddl.as_ref().filter(|_| apply).and_then(|ddl| ddl.dba_statement.as_ref()) {
-            print(&format!("If this has not been done yet, a DBA still has to run: {statement}"));
-        }
         Ok(())
+    }
+
+    /// The statements that give these tables the capture instances that they lack, as one script.
+    fn dba_script<'a>(&self, tables: impl Iterator<Item = &'a TableName>) -> Option<String> {
+        let last_events = tables.filter_map(|table| self.log.get(table)?.iter().rfind(|event| event.ddl.is_some()));
+        let pending: Vec<_> = last_events.filter_map(|last| Some((last, dba_statement(&self.log, last)?))).collect();
+        let (first, _) = pending.first()?;
+        let mut script = "CDC does not capture the new columns yet.".to_owned();
+        match first.shared {
+            Some(_) => section(&mut script, "For the DBA's script for all databases, run", ["tailrace check --sql"]),
+            None => {
+                let title = format!("Unless that is done, have a DBA run this in {}", first.database);
+                section(&mut script, &title, pending.iter().map(|(_, statement)| statement));
+            }
+        }
+        Some(script)
     }
 
     async fn close(self) {
@@ -227,17 +248,20 @@ impl PendingChanges {
 
 pub async fn list(pipeline: &Pipeline) -> Result<String> {
     let pending = PendingChanges::find(pipeline).await?;
-    let at_source = pending.at_source.values().map(|event| report_hold(event));
-    let reports: Vec<String> =
-        at_source.chain(pending.at_sink.values().flatten().map(|change| change.report.clone())).collect();
+    let mut parts: Vec<String> = pending.at_source.values().map(|event| report_hold(event)).collect();
+    let at_sink: Vec<&SinkChange> = pending.at_sink.values().flatten().collect();
+    match parts.len() + at_sink.len() {
+        0 => parts.push(NONE_WAITING.to_owned()),
+        1 => parts.extend(at_sink.iter().map(|change| change.report.clone())),
+        count => {
+            parts.extend(at_sink.iter().map(|change| change.short_report.clone()));
+            parts.extend(pending.dba_script(pending.log.keys()));
+            parts.push(format!("To apply all {count} changes, run:\n    tailrace ddl apply --all"));
+        }
+    }
     let rollouts = rollout::describe(&pending.cluster, &pending.checkpoints).await;
     pending.close().await;
-    let summary = match reports.len() {
-        0 => Some(NONE_WAITING.to_owned()),
-        1 => None,
-        _ => Some("To apply all of these, run:\n    tailrace ddl apply --all".to_owned()),
-    };
-    Ok([reports, Vec::from_iter(summary), rollouts?].concat().join("\n\n"))
+    Ok([parts, rollouts?].concat().join("\n\n"))
 }
 
 /// Which changes to settle, and how.
@@ -273,6 +297,7 @@ pub async fn settle(
     for table in &tables {
         problems.extend(pending.settle(pipeline, table, decision, &print).await.err().map(|error| error.at(table)));
     }
+    pending.dba_script(tables.iter().filter(|_| decision.apply)).inspect(|script| print(script));
     pending.close().await;
     Error::combine(problems)
 }

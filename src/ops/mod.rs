@@ -4,21 +4,23 @@
 //! and `targets`. Only `query --into`, which loads into Snowflake alone, asks which kind of target the file has.
 
 mod acls;
+mod alerts;
 pub mod binding;
 pub mod check;
 mod databases;
 pub mod ddl;
 pub mod destroy;
+pub mod erase;
 mod http;
 pub mod init;
 mod progress;
 pub mod query;
 pub mod rebind;
 pub mod replay;
+pub mod requests;
 mod rollout;
 pub mod selftest;
 pub mod serve;
-pub mod snapshot;
 pub mod status;
 mod stored;
 mod table_argument;

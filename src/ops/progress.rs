@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tracing::info;
 
 use crate::{
-    model::TableName,
+    model::{TableName, layout::commands_on_own_lines},
     redaction,
     service::{StatusStore, status::SnapshotProgress},
 };
@@ -26,11 +26,17 @@ static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Writes log lines to standard error, with secrets redacted and the progress bar hidden meanwhile. Each call to
 /// `write` must be one whole line, or a secret could be split and escape redaction.
-pub struct LogWriter;
+pub enum LogWriter {
+    Text,
+    Json,
+}
 
 impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let redacted = redaction::redact(&String::from_utf8_lossy(line));
+        let mut redacted = redaction::redact(&String::from_utf8_lossy(line));
+        if let LogWriter::Text = self {
+            redacted = commands_on_own_lines(&redacted);
+        }
         TERMINAL.suspend(|| io::stderr().write_all(redacted.as_bytes())).map(|()| line.len())
     }
 

@@ -142,7 +142,7 @@ async fn plan_sink(
         Verdict::Foreign { rebound, .. } => {
             let text = format!(
                 "The sink `{name}` now loads {place}, and no other target.\n  A table that it has loaded there before \
-                 resumes. Any other table loads from the start of its topic, and needs `tailrace snapshot` if those \
+                 resumes. Any other table loads from the start of its topic, and needs a reload if those \
                  events have expired."
             );
             (Some(rebound), text)

@@ -1,21 +1,28 @@
-//! `tailrace source`, `sink` and `run`: runs one service or both, with status reporting and the HTTP endpoints.
+//! `tailrace source`, `sink` and `run`: runs one service or both, with status reporting, alerts and the HTTP
+//! endpoints.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{http, progress, status::Reporter};
+use super::{
+    alerts::Alerter,
+    http, progress,
+    status::{Reporter, view::View},
+};
 use crate::{
     config::{Needs, Pipeline},
     format::registry::Registry,
     kafka::{Cluster, journal},
-    model::{Error, Result},
+    model::{Error, Kind, Result},
     service::{Run, StatusStore},
-    sink, source,
+    sink::{self, AtStop},
+    source,
 };
 
 /// How long every table must stay stopped before the service exits. It gives a reload that was just requested time to
@@ -28,10 +35,14 @@ pub async fn serve(pipeline: Arc<Pipeline>, needs: Needs, once: bool, shutdown: 
         |service: String| Run { once, shutdown: shutdown.clone(), status_store: Arc::new(StatusStore::new(service)) };
     let source_run = needs.source.then(|| pipeline.source().map(|_| run("source".to_owned()))).transpose()?;
     let sink_run = needs.sink.then(|| pipeline.sink().map(|sink| run(format!("sink {}", sink.name)))).transpose()?;
-    if let Some(config) = &pipeline.http {
-        let status_stores = source_run.iter().chain(&sink_run).map(|run| run.status_store.clone()).collect();
-        http::start(config.listen, pipeline.clone(), cluster.clone(), status_stores).await?;
+    let status_stores: Vec<_> = source_run.iter().chain(&sink_run).map(|run| run.status_store.clone()).collect();
+    status_stores.iter().for_each(|status_store| status_store.status().is_once = once);
+    let is_watched = pipeline.http.is_some() || pipeline.alerts.webhook.is_some();
+    let view = is_watched.then(|| View::start(pipeline.clone(), cluster.clone(), status_stores));
+    if let Some((config, view)) = pipeline.http.as_ref().zip(view.clone()) {
+        http::start(config.listen, view).await?;
     }
+    let mut alerter = view.and_then(Alerter::new);
     let _progress = source_run.as_ref().map(|run| progress::show(run.status_store.clone(), "snapshot"));
 
     let source = async {
@@ -42,19 +53,30 @@ pub async fn serve(pipeline: Arc<Pipeline>, needs: Needs, once: bool, shutdown: 
     };
     let sink = async {
         let Some(run) = &sink_run else { return Ok(()) };
-        run_service(&pipeline, &cluster, run, sink::run(pipeline.clone(), cluster.clone(), run.clone())).await
+        let at_stop = if needs.source && !once { AtStop::Wait } else { AtStop::Exit };
+        run_service(&pipeline, &cluster, run, sink::run(pipeline.clone(), cluster.clone(), run.clone(), at_stop)).await
     };
-    let outcomes = if once {
+    let ended = CancellationToken::new();
+    let services = async {
+        let _ending = ended.drop_guard_ref();
+        if !once {
+            return tokio::join!(source, sink).into();
+        }
         // The sink loads up to what the source has published, so it runs second. It runs even if some of the source's
         // tables failed, but not if the source could not start at all.
         let published = source.await;
         let never_started =
             published.is_err() && source_run.as_ref().is_some_and(|run| !run.status_store.status().ready);
         [published, if never_started { Ok(()) } else { sink.await }]
-    } else {
-        tokio::join!(source, sink).into()
     };
-    Error::combine(outcomes.into_iter().filter_map(Result::err))
+    // A `--once` run is behind until it ends, so only its outcome is worth an alert.
+    let alerts = OptionFuture::from(alerter.as_mut().filter(|_| !once).map(|alerter| alerter.watch(&ended)));
+    let (outcomes, _) = tokio::join!(services, alerts);
+    let outcome = Error::combine(outcomes.into_iter().filter_map(Result::err));
+    if let Some(alerter) = alerter {
+        alerter.finish(outcome.as_ref().is_err_and(|error| error.kind != Kind::Drift)).await;
+    }
+    outcome
 }
 
 /// Runs a service and publishes its status. If every table has stopped, the service is shut down with an error, so

@@ -1,10 +1,11 @@
-//! `tailrace tail`: prints a table's events as JSON lines.
+//! `tailrace tail`: prints tables' events as JSON lines.
 
 use std::{
-    io::{self, BufWriter, Write},
-    sync::Arc,
+    io::{self, Write},
+    sync::{Arc, Mutex},
 };
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use rdkafka::{Message, Offset, message::BorrowedMessage};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -31,17 +32,25 @@ use crate::{
     service::blocking,
 };
 
+/// Each table that is followed takes a Kafka consumer and a thread.
+const MAX_FOLLOWED: usize = 200;
+/// Lines are collected up to this size, and then written together.
+const WRITE_BYTES: usize = 1 << 16;
+
 struct Printer<W: Write> {
     table: TableName,
     databases: Databases,
     control: Journal<ControlLog>,
     decoder: TableDecoder,
     lines: Lines,
-    out: BufWriter<W>,
+    /// Only whole lines leave here, so those of different tables never mix.
+    pending: Vec<u8>,
+    out: Arc<Mutex<W>>,
     /// The reader has closed the pipe, as `head` does. That is not a failure.
     closed: bool,
 }
 
+/// With `once`, prints one table after the other. Otherwise follows them all at the same time.
 pub async fn tail(
     pipeline: &Pipeline,
     (pattern, chosen): (&Pattern, Databases),
@@ -54,46 +63,56 @@ pub async fn tail(
     let stored = checkpoints::read(&cluster, Until::LastStableOffset).await?;
     databases::select_published(&chosen, &stored)?;
     let Checkpoints { tables: known, .. } = { stored };
-    let table = table_argument::resolve(pattern, known.keys())?;
-    known[table].require_own_events()?;
-    let topic = &known[table].topic;
-    let reader = Reader::open(&cluster, topic, from, Until::LastStableOffset)
-        .await?
-        .ok_or_else(|| Error::process(format!("the topic {topic} has been deleted")))?;
-    let mut printer = Printer {
-        table: table.clone(),
-        databases: chosen,
-        control: journal::control(
-            &cluster,
-            &Arc::new(Registry::new(pipeline.registry.as_ref())?),
-            Until::LastStableOffset,
-        )
-        .await?,
-        decoder: TableDecoder::new(table, []),
-        out: BufWriter::with_capacity(1 << 16, out),
-        lines: Lines::default(),
-        closed: false,
+    let tables = table_argument::select(pattern, &known.keys().cloned().collect())?;
+    if tables.len() > MAX_FOLLOWED && !once {
+        let count = tables.len();
+        return Err(Error::usage(format!(
+            "{pattern} matches {count} tables, and `tail` follows up to {MAX_FOLLOWED}. Narrow it, or add --once"
+        )));
+    }
+    tables.iter().try_for_each(|table| known[table].require_own_events())?;
+    let registry = Arc::new(Registry::new(pipeline.registry.as_ref())?);
+    let (control, out) =
+        (journal::control(&cluster, &registry, Until::LastStableOffset).await?, Arc::new(Mutex::new(out)));
+    let print = async |table: &TableName| {
+        let topic = &known[table].topic;
+        let reader = Reader::open(&cluster, topic, from, Until::LastStableOffset)
+            .await?
+            .ok_or_else(|| Error::process(format!("the topic {topic} has been deleted")))?;
+        let (databases, control, out, shutdown) = (chosen.clone(), control.clone(), out.clone(), shutdown.clone());
+        let (decoder, lines, table) = (TableDecoder::new(table, []), Lines::default(), table.clone());
+        let printer = Printer { table, databases, control, decoder, lines, pending: Vec::new(), out, closed: false };
+        blocking(move || printer.follow(&reader, once, &shutdown)).await
     };
-    blocking(move || {
-        let mut follow = || {
-            reader.catch_up(|message| {
-                if shutdown.is_cancelled() { Err(Error::process("interrupted")) } else { printer.print(message) }
-            })?;
-            while !once && !shutdown.is_cancelled() {
-                printer.write(Write::flush)?;
-                reader.poll()?.map_or(Ok(()), |message| printer.print(&message))?;
-            }
-            Ok(())
-        };
-        let outcome = follow().and(printer.write(Write::flush));
-        if printer.closed || shutdown.is_cancelled() { Ok(()) } else { outcome }
-    })
-    .await
+    // When one table fails, this ends the threads of the others.
+    let _ending = shutdown.clone().drop_guard();
+    stream::iter(&tables).map(print).buffer_unordered(if once { 1 } else { MAX_FOLLOWED }).try_collect().await
 }
 
 impl<W: Write> Printer<W> {
-    fn write(&mut self, write: impl FnOnce(&mut BufWriter<W>) -> io::Result<()>) -> Result<()> {
-        write(&mut self.out).map_err(|cause| {
+    fn follow(mut self, reader: &Reader, once: bool, shutdown: &CancellationToken) -> Result<()> {
+        let mut follow = || {
+            reader.catch_up(|message| {
+                if shutdown.is_cancelled() { Err(Error::process("interrupted")) } else { self.print(message) }
+            })?;
+            while !once && !shutdown.is_cancelled() {
+                self.flush()?;
+                reader.poll()?.map_or(Ok(()), |message| self.print(&message))?;
+            }
+            Ok(())
+        };
+        let outcome = follow().and(self.flush());
+        if self.closed {
+            shutdown.cancel();
+        }
+        if shutdown.is_cancelled() { Ok(()) } else { outcome }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let mut out = self.out.lock().expect("no panic while the output is locked");
+        let written = out.write_all(&self.pending).and_then(|()| out.flush());
+        self.pending.clear();
+        written.map_err(|cause| {
             self.closed |= cause.kind() == io::ErrorKind::BrokenPipe;
             Error::process(format!("cannot write the output: {cause}"))
         })
@@ -115,8 +134,8 @@ impl<W: Write> Printer<W> {
         if !self.databases.contains(event.database) {
             return Ok(());
         }
-        let written = self.lines.write(layout, &event, (partition, offset), &mut self.out);
-        self.write(|_| written)
+        self.lines.write(layout, &event, (partition, offset), &mut self.pending).expect("a vector takes any bytes");
+        if self.pending.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
     }
 }
 

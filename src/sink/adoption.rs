@@ -69,7 +69,7 @@ pub async fn adopt(
                 state.table.reload_remedy()
             ))
         })?;
-        let fresh = context.initial_state(&state.target, state.write, reload);
+        let fresh = context.initial_state(&state.target, state.write, reload).with_renames(&options.rename);
         *state = TableState { began_at: reload.epoch, ..fresh };
     }
     // The sink adds the commit time's column when it opens the table, and can do without it if the server refuses.

@@ -3,7 +3,8 @@
 //! The buffer keeps three invariants, on which exactly-once loading and whole transactions rest.
 //!
 //! - **The batch and the offsets agree.** Every record between the last drain and [`Buffer::offsets`] is in the batch
-//!   or among the dead letters, unless [`Buffer::skip_to`] was told to pass over it. No record beyond the offsets is.
+//!   or among the dead letters, unless it is of an erased row, or [`Buffer::skip_to`] was told to pass over it. No record
+//!   beyond the offsets is.
 //!   Both change under one lock, and are drained together.
 //! - **No event overtakes a control event.** The first record of a later epoch, and everything behind it in its
 //!   partition, is held back until the task has acted on the control event between. So a schema change or the end of
@@ -31,6 +32,7 @@ use self::shared::Shared;
 use super::{
     cut::Limit,
     dead_letters::DeadLetter,
+    erasures::Erasures,
     held::{Held, Obstacle},
     memory::{Memory, Reservation},
     set_aside::Ranges,
@@ -89,6 +91,7 @@ pub struct Buffer {
     dead_letters: Vec<DeadLetter>,
     /// How many more records may go to the dead-letter topic.
     allowance: u64,
+    pub erasures: Arc<Erasures>,
     /// Why a record could not be taken. Its partition's offset stands still from then on.
     fault: Option<Error>,
     /// Set when the batch should leave memory without waiting for the flush. A drain clears it.
@@ -124,7 +127,7 @@ enum Rejection {
     Early(Obstacle),
     /// It is not an event of this table. It can be skipped, which counts against the error allowance.
     Foreign(&'static str),
-    /// It is a real change, which no allowance may skip.
+    /// It is a real change, which cannot be left out.
     Unloadable(Error),
 }
 
@@ -132,6 +135,8 @@ impl Buffer {
     /// An empty buffer at the position of `state`, which takes no change until it is given a limit. The errors that
     /// `state` has counted use up part of `allowance`.
     pub fn new(state: &TableState, verifier: DigestVerifier, allowance: u64, memory: &Memory) -> Result<Buffer> {
+        let mut batch = Batch::new(state)?;
+        batch.takes_unfit = allowance > 0;
         Ok(Buffer {
             table: state.table.clone(),
             stream: state.stream,
@@ -143,11 +148,12 @@ impl Buffer {
             highest_commit: None,
             verifier,
             decoder: Decoder::new(&state.table, &state.shape),
-            batch: Batch::new(state)?,
+            batch,
             memory: memory.clone(),
             reserved: memory.reserve(),
             dead_letters: Vec::new(),
-            allowance: allowance.saturating_sub(state.dead_letters + state.conflicts),
+            allowance: allowance.saturating_sub(state.errors()),
+            erasures: Arc::default(),
             fault: None,
             is_full: false,
             shared: None,
@@ -300,7 +306,7 @@ impl Buffer {
             Ok((schema_id, layout, event)) if (event.stream, event.metadata.epoch) == (self.stream, self.epoch) => {
                 if let Some(Shared { ranges, .. }) = &mut self.shared {
                     let takes = ranges.offer_new(event.database, partition, (offset, shared::mark(&event), record));
-                    return if takes {
+                    return if takes && !self.erasures.covers(layout, &event) {
                         self.batch.push(schema_id, layout, &event).map_err(Rejection::Unloadable)
                     } else {
                         Ok(())
@@ -311,7 +317,9 @@ impl Buffer {
                 if let Some(commit) = commit.filter(|commit| !self.limit.admits(self.epoch, *commit)) {
                     return Err(Rejection::Early(Obstacle::Commit(commit)));
                 }
-                self.batch.push(schema_id, layout, &event).map_err(Rejection::Unloadable)?;
+                if !self.erasures.covers(layout, &event) {
+                    self.batch.push(schema_id, layout, &event).map_err(Rejection::Unloadable)?;
+                }
                 self.highest_commit = self.highest_commit.max(commit);
                 return Ok(());
             }
@@ -369,7 +377,9 @@ impl Buffer {
     /// for `state`, so the buffer must have been drained first.
     pub fn begin_epoch(&mut self, state: &TableState, new_batch: bool) -> Result<()> {
         if new_batch {
+            let takes_unfit = self.batch.takes_unfit;
             (self.decoder, self.batch) = (Decoder::new(&state.table, &state.shape), Batch::new(state)?);
+            self.batch.takes_unfit = takes_unfit;
             self.shared.iter_mut().for_each(|shared| shared.follow_shape(state));
         }
         self.ranges().zip(state.tenants.as_ref()).into_iter().for_each(|(ranges, it)| ranges.follow_pending(it));

@@ -1,6 +1,9 @@
 //! What the parts of a sink share: [`Sink`] for the life of the process, and [`Context`] between two recoveries.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::Deref,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +27,10 @@ use crate::{
     },
     model::{Error, Kind, Result, TableName, command::Commands, control::ControlEvent, sharding::Assignor},
     service::{Run, State},
-    targets::{self, SessionPool, state::TableState},
+    targets::{
+        self, SessionPool,
+        state::{ActualColumns, TableState},
+    },
 };
 
 /// The configuration and the clients, which outlive every recovery.
@@ -36,13 +42,32 @@ pub struct Sink {
     pub run: Run,
     /// The fencing token. A commit succeeds only while the table's stored state names this owner.
     pub owner: String,
+    pub stops: Stops,
+}
+
+/// A schema change at which a DDL rule has stopped the sink.
+pub struct Stop {
+    /// The table's state just before the change.
+    pub state: TableState,
+    pub event: ControlEvent,
+    pub actual: ActualColumns,
+}
+
+/// The stops of the latest attempt.
+#[derive(Clone, Default)]
+pub struct Stops(Arc<Mutex<Vec<Stop>>>);
+
+impl Stops {
+    pub fn lock(&self) -> MutexGuard<'_, Vec<Stop>> {
+        self.0.lock().expect("no panic while the stops are locked")
+    }
 }
 
 impl Sink {
     pub fn new(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Result<Sink> {
         let registry = Arc::new(Registry::new(pipeline.registry.as_ref())?);
         let pool = Arc::new(SessionPool::new(&pipeline.name, pipeline.sink()?)?);
-        Ok(Sink { pipeline, cluster, registry, pool, run, owner: new_owner() })
+        Ok(Sink { pipeline, cluster, registry, pool, run, owner: new_owner(), stops: Stops::default() })
     }
 }
 
@@ -99,6 +124,7 @@ pub struct Context {
     pub replays: Option<ReplayLeases>,
     /// See [`Sink::owner`].
     pub owner: String,
+    pub stops: Stops,
     /// Which tables this process serves, when several share the pipeline.
     pub assignor: Assignor,
     /// Once cancelled, every table makes one last flush if it can do so quickly, and ends.
@@ -139,6 +165,7 @@ impl Context {
             mirrors_offsets: true,
             replays: None,
             owner: sink.owner.clone(),
+            stops: sink.stops.clone(),
             assignor: Assignor::default(),
             wind_down: finish.child_token(),
             finish,

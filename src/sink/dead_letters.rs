@@ -1,4 +1,5 @@
-//! Dead letters: records in a table's topic that are not its events, and that its `error_allowance` lets it skip.
+//! Dead letters: what a table's `error_allowance` lets it skip. Those are records in its topic that are not its events,
+//! and rows that the target cannot hold.
 //!
 //! They are sent to the dead-letter topic before the commit that moves the offsets past them. If that commit fails
 //! they are sent again, so a dead letter can appear twice, but is never lost.
@@ -21,6 +22,11 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
+    /// The row's values stay in the table's own topic, where they expire.
+    pub fn of_row(label: Json) -> DeadLetter {
+        DeadLetter { label, value: Vec::new() }
+    }
+
     pub fn new(message: &impl Message, reason: &str) -> DeadLetter {
         let key = message.key().filter(|key| key.len() <= LONGEST_KEY).map(hex::encode);
         let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());

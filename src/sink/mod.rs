@@ -32,6 +32,7 @@ pub mod control_events;
 mod cut;
 mod dead_letters;
 pub mod drift;
+pub mod erasures;
 #[cfg(test)]
 mod fixtures;
 mod flushes;
@@ -42,12 +43,14 @@ mod launcher;
 mod memory;
 pub mod new_target;
 mod progress;
+pub mod renaming;
 pub mod replay;
 mod replay_lease;
 pub mod schema_change;
 mod set_aside;
+mod stopped;
 mod supervisor;
 mod table;
 pub mod write_mode;
 
-pub use supervisor::run;
+pub use supervisor::{AtStop, run};

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{adoption, context::Context, write_mode};
+use super::{adoption, context::Context, renaming, write_mode};
 use crate::{
     config::{self, TableOptions},
     model::{
@@ -33,12 +33,16 @@ pub fn first_state(
         event.stream == stream && matches!(event.kind, ControlKind::Start | ControlKind::SnapshotStart)
     })?;
     let write = write_mode::choose(options, start);
-    Some(TableState::initial(targets::spec(sink), pipeline, &sink.name, target, write, start))
+    Some(
+        TableState::initial(targets::spec(sink), pipeline, &sink.name, target, write, start)
+            .with_renames(&options.rename),
+    )
 }
 
 /// Stores a target's first state, and adopts the table if it exists already. Returns `None` if the sink is ending.
 pub(super) async fn register(context: &Context, state: TableState, options: &TableOptions) -> Result<Option<Stored>> {
     write_mode::check_key(&state)?;
+    renaming::refuse_clashes(&state)?;
     state.spec().check_write_mode(state.write)?;
     let (pool, target) = (&context.pool, state.target.clone());
     let actual = pool.describe_unexpected(&target).await?;

@@ -134,7 +134,9 @@ impl Progress {
             }
             // The rows themselves are loaded, and a stale time claims less than is true. So nothing has to stop.
             if !std::mem::replace(&mut unwritten.has_warned, true) {
-                warn!("sink: cannot write TAILRACE.PROGRESS. `tailrace check` names any missing privilege: {failure}");
+                warn!(
+                    "sink: cannot write TAILRACE.PROGRESS: {failure}. To find any missing privilege, run `tailrace check`"
+                );
             }
         }
         for (table, Answers { whole, narrow }) in answers {

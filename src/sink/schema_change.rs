@@ -3,14 +3,17 @@
 //! An operator's `ddl apply` or `ddl skip` comes first, and otherwise the sink's DDL rules decide. Nothing here does
 //! I/O: `table::alter` carries the decision out, and the `ddl` commands show it.
 
+use std::sync::Arc;
+
 use super::drift;
 use crate::{
     config,
     model::{
+        Error,
         change::Change,
         command::Commands,
-        control::ControlEvent,
-        rules::{self, Actions, Outcome},
+        control::{ControlEvent, pending_dba_statement},
+        rules::{self, Actions, Outcome, Rule},
     },
     targets::{
         alteration::Alteration,
@@ -26,26 +29,27 @@ pub struct SchemaChange<'a> {
     pub changes: Vec<Change>,
     /// What the DDL rules say of all the changes together. The strictest outcome wins.
     pub actions: Actions,
+    rules: Vec<Rule>,
     config: &'a config::Sink,
 }
 
 impl<'a> SchemaChange<'a> {
     /// `None` if the event changes nothing.
     pub fn new(config: &'a config::Sink, state: &'a TableState, event: &'a ControlEvent) -> Option<Self> {
-        let changes = event.changes_from(&state.shape);
-        let actions = if event.is_initial() {
-            Actions::default()
-        } else {
-            rules::decide_all(&config.ddl, &event.table, &changes)
+        let changes = Some(event.changes_from(&state.shape)).filter(|changes| !changes.is_empty())?;
+        let rules: Vec<Rule> = match Alteration::plan(state, event, |_| true).needs_sql() {
+            true => config.ddl.clone(),
+            false => config.ddl.iter().map(Rule::without_sql).collect(),
         };
-        (!changes.is_empty()).then_some(Self { event, state, changes, actions, config })
+        let actions =
+            if event.is_initial() { Actions::default() } else { rules::decide_all(&rules, &event.table, &changes) };
+        Some(Self { event, state, changes, actions, rules, config })
     }
 
     /// The changes to apply, or `None` while the table must wait for an operator.
     pub fn to_apply(&self, commands: &Commands) -> Option<Vec<Change>> {
-        let by_rule = |change: &Change| {
-            rules::decide(&self.config.ddl, &self.event.table, *change).outcome == Some(Outcome::Apply)
-        };
+        let by_rule =
+            |change: &Change| rules::decide(&self.rules, &self.event.table, *change).outcome == Some(Outcome::Apply);
         match commands.decision(&self.config.name, self.event) {
             Some(true) => Some(self.changes.clone()),
             _ if self.event.is_initial() => Some(self.changes.clone()),
@@ -69,8 +73,8 @@ impl<'a> SchemaChange<'a> {
     }
 
     /// Describes the change, with the SQL that would apply it to a target whose columns are `actual`.
-    pub fn report(&self, sql: &Sql, actual: &ActualColumns) -> String {
-        let mut report = self.event.report(&self.state.shape);
+    pub fn report(&self, sql: &Sql, actual: &ActualColumns, dba_statement: Option<&str>) -> String {
+        let mut report = self.event.report_with(&self.state.shape, dba_statement);
         let mut statements: Vec<String> = self
             .alteration(&self.changes)
             .statements(sql, actual)
@@ -82,6 +86,35 @@ impl<'a> SchemaChange<'a> {
         }
         drift::add_statements(&mut report, sql, statements);
         report
+    }
+
+    /// Why the table waits, and how to let it go on. `events` are all of the table's control events.
+    pub fn hold(&self, sql: &Sql, actual: &ActualColumns, events: &[Arc<ControlEvent>], commands: &Commands) -> Error {
+        let description = match self.actions.report {
+            true => self.report(sql, actual, pending_dba_statement(events, &self.event.database)),
+            false => self.event.headline(&self.state.shape),
+        };
+        let mut text = format!("{description}\n{}", self.how_to_settle());
+        if let count @ 1.. = self.count_waiting_behind(events, commands) {
+            let waits =
+                if count == 1 { "1 more change waits".to_owned() } else { format!("{count} more changes wait") };
+            let table = self.event.table.argument();
+            text += &format!("\n  {waits} behind this one. To see them all, run:\n    tailrace ddl list");
+            text += &format!("\n  To apply them all, run:\n    tailrace ddl apply --all {table}");
+        }
+        Error::drift(text)
+    }
+
+    fn count_waiting_behind(&self, events: &[Arc<ControlEvent>], commands: &Commands) -> usize {
+        let mut state = self.alteration(&self.changes).state;
+        let later = events.iter().filter(|it| it.stream == self.event.stream && it.epoch > self.event.epoch);
+        let waits = |event: &&Arc<ControlEvent>| {
+            let Some(change) = SchemaChange::new(self.config, &state, event) else { return false };
+            let waits = change.to_apply(commands).is_none();
+            state = change.alteration(&change.changes).state;
+            waits
+        };
+        later.filter(waits).count()
     }
 
     /// The end of a report, which names the commands that let the table go on. Each has a line of its own, so that

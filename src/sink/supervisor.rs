@@ -6,7 +6,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use tokio::{task::JoinSet, time::interval};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::{
     assignment::Assignments,
@@ -15,6 +15,7 @@ use super::{
     groups::Groups,
     launcher::Launcher,
     replay_lease::ReplayLeases,
+    stopped,
     table::Ended,
 };
 use crate::{
@@ -25,7 +26,7 @@ use crate::{
         provision::settings,
         reader::Until,
     },
-    model::{Error, Result, Shard, TableName, sharding::Ownership},
+    model::{Error, Kind, Result, Shard, TableName, sharding::Ownership},
     service::{Backoff, Run, joined},
     targets::{Lease, state::States},
 };
@@ -33,17 +34,43 @@ use crate::{
 /// A new foreign key can move a table to another process's group, so processes that share tables all look for one.
 const REGROUP_EVERY: Duration = Duration::from_secs(10);
 
+/// What follows when a DDL rule says STOP.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AtStop {
+    Exit,
+    /// The process has other work, so the sink waits in it until the change is settled.
+    Wait,
+}
+
 /// Runs the sink until it is shut down or, under `--once`, has caught up.
-pub async fn run(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run) -> Result<()> {
+pub async fn run(pipeline: Arc<Pipeline>, cluster: Arc<Cluster>, run: Run, at_stop: AtStop) -> Result<()> {
     let group = cluster.topics.sink_members(&pipeline.sink()?.name);
     let profile = membership::sink_profile(&pipeline)?;
     let mut sink = Sink::new(pipeline, cluster.clone(), run.clone())?;
-    let attempt_and_log_out = async |membership: &mut Membership, backoff: &mut Backoff| {
-        let outcome = attempt(&mut sink, membership, backoff).await;
+    loop {
+        let attempt_and_log_out = async |membership: &mut Membership, backoff: &mut Backoff| {
+            sink.stops.lock().clear();
+            let outcome = attempt(&mut sink, membership, backoff).await;
+            sink.pool.close().await;
+            outcome
+        };
+        let outcome = Membership::serve(&cluster, group.clone(), profile.clone(), &run, attempt_and_log_out).await;
+        match outcome {
+            Err(stop) if stop.kind == Kind::Drift && at_stop == AtStop::Wait && !run.shutdown.is_cancelled() => {
+                error!("{stop}");
+                warn!("sink: stopped until that is settled. The source goes on");
+            }
+            _ => return outcome,
+        }
+        let stops = std::mem::take(&mut *sink.stops.lock());
+        let settled = run.shutdown.run_until_cancelled(stopped::wait_until_settled(&sink, &stops)).await;
         sink.pool.close().await;
-        outcome
-    };
-    Membership::serve(&cluster, group, profile, &run, attempt_and_log_out).await
+        match settled {
+            None => return Ok(()),
+            Some(Ok(())) => info!("sink: resuming"),
+            Some(Err(failure)) => warn!("sink: starting again, since it cannot follow the commands: {failure}"),
+        }
+    }
 }
 
 async fn attempt(sink: &mut Sink, membership: &mut Membership, backoff: &mut Backoff) -> Result<Next> {

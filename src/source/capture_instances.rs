@@ -46,7 +46,7 @@ pub fn second_instance(
         published().any(|other| other.id == column.id || other.inputs.contains(&column.name))
             || ours.captures(column.id) && (selection::is_wanted(column, options) || is_filtered_on || is_indexed)
     };
-    let columns: Vec<&LiveColumn> = live.columns.iter().filter(is_needed).collect();
+    let columns: Vec<&LiveColumn> = live.own_columns().filter(is_needed).collect();
     let retired = live.instances.iter().filter(|instance| retired == Some(&instance.id.name));
     let mut lines: Vec<String> = retired.map(|old| teardown::disable_cdc(&live.entry.name, &old.id.name)).collect();
     lines.push(successor::enable(live, ours, &columns, server_info));

@@ -109,6 +109,7 @@ pub async fn end_snapshot(table: &mut Table<'_>) -> Result<(), Interrupt> {
     batch.checkpoint.debezium.iter_mut().for_each(|state| state.is_snapshot_for_sink = false);
     let snapshot = batch.checkpoint.snapshot.take().expect("a snapshot is under way");
     batch.checkpoint.snapshot_ended_ms = now_ms();
+    batch.checkpoint.rejected.sweep(snapshot.first_seq, None);
     if batch.checkpoint.mode.is_cdc() {
         batch.checkpoint.consistency = Consistency::Pending;
     }

@@ -1,6 +1,9 @@
 //! The ways in which a table's read can end early. The table's task decides what follows each.
 
-use crate::model::{Code, Error};
+use crate::{
+    model::{Code, Error},
+    service::State,
+};
 
 /// Why a table stopped reading.
 pub enum Interrupt {
@@ -12,8 +15,10 @@ pub enum Interrupt {
     Truncated,
     /// A row cannot be published, and reading it again will not help.
     BadRow(Error),
-    /// `--once` has caught up, but the copy lacks a column's values.
+    /// `--once` has caught up, but the copy lacks some rows, or a column's values.
     Degraded(Error),
+    /// The table reads nothing for now, on purpose. The text says why, and begins with the table's name.
+    OnHold(State, String),
     Failed(Error),
 }
 

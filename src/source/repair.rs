@@ -108,6 +108,9 @@ impl RepairQueue {
             _ => true,
         };
         let ready = reached && table.checkpoint.snapshot.is_none() && table.shape_is_current();
+        // A `wait` is not answered while a read that could find differences is put off.
+        let is_wait = self.waiting.as_ref().is_some_and(|waiting| waiting.requests.is_wait);
+        let ready = ready && !(is_wait && table.awaited_window.is_some());
         let Some(WaitingRequests { requests, goal }) = self.waiting.take_if(|_| ready) else {
             return Ok(RECHECK_AFTER);
         };
@@ -130,12 +133,11 @@ impl RepairQueue {
     }
 }
 
-/// Waits for a CDC table's `interval` to pass, or until `verify` or `wait` makes a request of the table.
+/// Waits for a CDC table's `interval` to pass, or until `verify`, `wait` or `pause` makes a request of it.
 pub async fn sleep_unless_requested(table: &mut Table<'_>, interval: Duration) -> Result<()> {
     let (until, task) = (Instant::now() + interval, &mut *table.task);
-    while task
-        .commands
-        .with(|commands| commands.pending(table.checkpoint.name(), table.checkpoint.next_command).is_none())?
+    let (name, since) = (table.checkpoint.name(), table.checkpoint.next_command);
+    while task.commands.with(|commands| commands.pending(name, since).is_none() && !commands.is_paused(name))?
         && timeout_at(until, task.commands.changed()).await.is_ok()
     {}
     Ok(())

@@ -8,7 +8,6 @@ use super::{
     catalog::{LiveColumn, LiveTable},
     errors::{VIEW_UNAVAILABLE, none_on_error},
     platform::{SEES_DEFINITIONS, ServerInfo, granted},
-    projection::reference,
     quote,
 };
 use crate::model::Result;
@@ -101,7 +100,7 @@ pub async fn masked_among<'a>(
         return Ok(columns);
     }
     let cells: Vec<String> =
-        columns.iter().map(|column| format!("ISNULL(MAX(DATALENGTH({})), 1)", reference(&column.name))).collect();
+        columns.iter().map(|column| format!("ISNULL(MAX(DATALENGTH({})), 1)", column.value())).collect();
     let sql = format!("SELECT {} FROM {} AS t WHERE 1 = 0", cells.join(", "), table.relation());
     let row = server.row(sql.as_str()).await?;
     Ok(columns

@@ -3,7 +3,11 @@
 //! CDC records them in the server's local time, with no offset. Applying the server's present offset would be wrong for
 //! commits from before a daylight-saving change, so the offset is looked up for each commit time, and cached.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
 use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
 use chrono_tz::{TZ_VARIANTS, Tz};
@@ -22,6 +26,7 @@ use crate::{
 /// The granularity of the cache. A zone's offset changes only at a quarter of an hour.
 const QUARTER: i64 = 15 * TICKS_PER_MINUTE;
 const MINUTE_MS: i64 = 60_000;
+const ASK_TIME_EVERY: Duration = Duration::from_secs(10);
 /// The error with which servers before 2022 reject `CURRENT_TIMEZONE_ID`.
 const UNKNOWN_FUNCTION: [u32; 1] = [195];
 /// Servers before 2016 reject `AT TIME ZONE` as a syntax error, and later ones may not know the zone's name.
@@ -39,6 +44,8 @@ pub struct Clock {
     zone: Option<Zone>,
     /// For each quarter of an hour of local time, the offset in minutes at that time and an hour later.
     offsets: Mutex<HashMap<i64, (i64, i64)>>,
+    /// When the server's local time was last read, and by how much it was ahead of this machine's UTC.
+    ahead: Mutex<Option<(Instant, i64)>>,
 }
 
 impl Clock {
@@ -76,7 +83,18 @@ impl Clock {
             ),
             _ => {}
         }
-        Ok(Clock { zone, offsets: Mutex::default() })
+        Ok(Clock { zone, offsets: Mutex::default(), ahead: Mutex::default() })
+    }
+
+    /// The server's local time now, in milliseconds since 1970.
+    pub async fn local_now_ms(&self, server: &Server) -> Result<i64> {
+        let ahead = || self.ahead.lock().expect("no panic while the offset is locked");
+        if let Some((_, ahead_ms)) = ahead().filter(|(read_at, _)| read_at.elapsed() < ASK_TIME_EVERY) {
+            return Ok(now_ms() + ahead_ms);
+        }
+        let local_ms = server.row("SELECT SYSDATETIME()").await?.get::<i64>(0)?.div_euclid(TICKS_PER_MILLISECOND);
+        *ahead() = Some((Instant::now(), local_ms - now_ms()));
+        Ok(local_ms)
     }
 
     /// Converts a commit time to milliseconds since 1970 in UTC.

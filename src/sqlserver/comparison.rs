@@ -5,10 +5,7 @@
 //! find the two equal. Replication's code is shared only where Tailrace defines the text form itself, as for a
 //! `sql_variant` or the input of a hash.
 
-use super::{
-    projection::{expression, reference},
-    types,
-};
+use super::{catalog::LiveColumn, projection::expression, types};
 use crate::model::{Column, SqlType};
 
 /// The form in which a column's values reach the client.
@@ -28,11 +25,11 @@ pub enum Transfer {
 
 /// Returns how the column's values arrive, the expression to select, and the type to read that expression as.
 ///
-/// `name` is the column's current name in the source. Unless `exact` is set, times are cut to microseconds and
+/// `live` is the column as the source has it now. Unless `exact` is set, times are cut to microseconds and
 /// converted to UTC, as replication does under `time_precision = "micros"`.
-pub fn select(column: &Column, name: &str, exact: bool) -> (Transfer, String, SqlType) {
+pub fn select(column: &Column, live: &LiveColumn, exact: bool) -> (Transfer, String, SqlType) {
     use SqlType::*;
-    let value = expression(column, reference(name));
+    let value = expression(column, live.value());
     let ascii = |text: String| (Transfer::Ascii, text, VarBinary(Some(50)));
     match column.source_type() {
         own if column.hashed_from.is_some() => (Transfer::Hashed, value, own),

@@ -36,7 +36,7 @@ pub fn added_columns(live: &LiveTable, instance: &CaptureInstance, history: &[Dd
     // matched with the newest unexplained column.
     let newest_captured = instance.columns.iter().map(|(id, _)| *id).max();
     let mut renamed =
-        live.columns.iter().rev().filter(|column| Some(column.id) > newest_captured && !is_added(&column.name));
+        live.own_columns().rev().filter(|column| Some(column.id) > newest_captured && !is_added(&column.name));
     let mut id_of = |name: &str| {
         live.columns
             .iter()

@@ -1,6 +1,6 @@
 //! Small T-SQL expressions and statements that the source combines with a `Keyset` or a `Projection`.
 
-use super::{Server, catalog::LiveColumn, projection::reference, quote, watermark::Watermark};
+use super::{Server, catalog::LiveColumn, quote, watermark::Watermark};
 use crate::model::{Result, SqlType, TableName};
 
 /// A checksum covers at most this many columns, which is enough to narrow a scan.
@@ -23,7 +23,7 @@ pub fn is_one_of(expression: &str, values: impl Iterator<Item = i32>) -> String 
 
 /// A condition that some of the columns is not NULL. `None` if there are no columns.
 pub fn any_has_value<'a>(columns: impl Iterator<Item = &'a LiveColumn>) -> Option<String> {
-    let tests: Vec<String> = columns.map(|column| format!("{} IS NOT NULL", reference(&column.name))).collect();
+    let tests: Vec<String> = columns.map(|column| format!("{} IS NOT NULL", column.value())).collect();
     (!tests.is_empty()).then(|| format!("({})", tests.join(" OR ")))
 }
 

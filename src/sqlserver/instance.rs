@@ -109,8 +109,7 @@ impl Instance {
             }
             () if state != "ONLINE" => Some(format!("is {}", state.to_lowercase().replace('_', " "))),
             () if is_closed => Some(
-                "is closed to this login, or in single-user mode. `tailrace check --sql` prints the statements that \
-                 give the login a user there"
+                "is closed to this login, or in single-user mode. For the statements that let it in, run `tailrace check --sql`"
                     .to_owned(),
             ),
             () => None,

@@ -62,12 +62,12 @@ impl Alteration {
                 }
                 Difference::Added(new) => {
                     let filled = plan.state.columns.iter().filter(|other| other.column_id.is_some());
-                    let name = state.spec().names.column(new, filled.map(|other| other.name.as_str()));
+                    let name = state.name_for(new, filled.map(|other| other.name.as_str()));
                     plan.install(new.id, name, state.spec().type_for(new.sql_type), event.epoch);
                 }
                 Difference::Renamed { new, .. } => {
                     let others = plan.state.columns.iter().filter(|other| other.column_id != Some(new.id));
-                    let to = state.spec().names.column(new, others.map(|other| other.name.as_str()));
+                    let to = state.name_for(new, others.map(|other| other.name.as_str()));
                     if let Some(column) = plan
                         .state
                         .columns
@@ -151,6 +151,10 @@ impl Alteration {
             _ => Vec::new(),
         };
         self.steps.iter().flat_map(remaining).collect()
+    }
+
+    pub fn needs_sql(&self) -> bool {
+        self.steps.iter().any(|step| !matches!(step, Step::Keep { .. }))
     }
 
     /// Whether someone has already altered the table to match. A change with no steps never counts as done by hand,

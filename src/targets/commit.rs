@@ -21,6 +21,8 @@ pub struct Load {
     pub has_foreign_keys: bool,
     /// The load shares its transaction with no other caller's.
     pub alone: bool,
+    /// The transaction is rolled back after its last statement, as if it had been overtaken.
+    pub is_trial: bool,
 }
 
 /// The outcome of a [`Load`] that has been committed.
@@ -78,7 +80,16 @@ impl Load {
     /// A load that stores a new state and changes no row.
     pub fn of_state(stored: Stored, next: TableState, options: TableOptions) -> Load {
         let changes = Changes::new(Affinity::default());
-        Load { stored, next, changes, definition: None, options, has_foreign_keys: false, alone: false }
+        Load {
+            stored,
+            next,
+            changes,
+            definition: None,
+            options,
+            has_foreign_keys: false,
+            alone: false,
+            is_trial: false,
+        }
     }
 
     /// Whether any `pre_sql` or `post_sql` runs with this load.

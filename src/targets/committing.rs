@@ -15,6 +15,7 @@ use super::{
     commit::{Failure, Load, Loaded},
     commit_queue::{ExpectedCommit, Waiting},
     pool::{SessionPool, Slot},
+    session::overtaken,
 };
 use crate::model::{Error, Kind, Result};
 
@@ -38,6 +39,16 @@ impl SessionPool {
         let (slot, (reply, outcome)) = (loads.iter().find_map(|load| load.changes.slot()), oneshot::channel());
         self.enqueue(Waiting { since: Arc::new(Instant::now()), loads, slot, is_alone, reply });
         outcome.await.unwrap_or_else(|_| Err(Error::process("a load has ended without an outcome").into()))
+    }
+
+    /// Runs the load's statements, and rolls them back. Returns the error if the server refuses one of its rows.
+    pub async fn try_load(self: &Arc<Self>, load: Load) -> Result<Option<Error>> {
+        let spec = load.next.spec();
+        match self.commit(vec![Load { is_trial: true, alone: true, ..load }]).await.map_err(|failure| failure.error) {
+            Err(error) if spec.may_refuse_row(&error) => Ok(Some(error)),
+            Err(error) if error != overtaken() => Err(error),
+            _ => Ok(None),
+        }
     }
 
     fn enqueue(self: &Arc<Self>, commit: Waiting) {

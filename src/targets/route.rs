@@ -1,6 +1,6 @@
 //! The ways in which a load changes a target: by a batch on some route, or by an effect.
 
-use crate::model::control::ControlEvent;
+use crate::model::{control::ControlEvent, erasure::Erasure};
 
 /// How a batch gets to the target.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,8 @@ pub enum Effect {
     SweepDatabase(String, Sweep),
     /// Deletes one database's rows that are older than the sweep, in every write mode.
     RemoveDatabase(String, Sweep),
+    /// Deletes every trace of these rows, in every write mode.
+    Erase(Vec<Erasure>),
     /// A new stream numbers its events from the start. This lowers every row's `seq`, so that the new events win.
     ResetSeq {
         key_since: Option<i64>,

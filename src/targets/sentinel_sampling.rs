@@ -1,11 +1,6 @@
 //! Chooses the sentinel rows that a commit stores, from the batches that it loads.
 
-use arrow_array::{
-    Array,
-    cast::AsArray,
-    types::{Float64Type, Int64Type},
-};
-use arrow_schema::DataType;
+use arrow_array::{cast::AsArray, types::Int64Type};
 
 use crate::{
     config::Write,
@@ -90,6 +85,8 @@ impl Expected {
                 let written = vec![SentinelRow { seq: sentinels.highest, key: Vec::new() }];
                 *sentinels = Sentinels { written, ..sentinels.cleared() };
             }
+            // Any of them may be a row that is erased, and they name its key.
+            Effect::Erase(_) => *sentinels = sentinels.cleared(),
             Effect::ResetSeq { .. } | Effect::DropSnapshot(_) | Effect::Deduplicate | Effect::RemoveDatabase(..) => {}
         }
     }
@@ -97,24 +94,13 @@ impl Expected {
 
 /// Splits the batch into a few equal stretches, and returns the last `wanted` row of each, newest first.
 fn sample(staged: &Staged, write: Write, wanted: impl Fn(usize) -> bool) -> Vec<SentinelRow> {
-    let (records, rows) = (&staged.records, staged.records.num_rows());
+    let rows = staged.records.num_rows();
     let sentinel = |row| {
-        let key = staged.columns.iter().zip(records.columns()).filter(|(column, _)| column.in_key && write.is_keyed());
-        let key: Option<Vec<String>> = key.map(|(_, values)| text(values, row)).collect();
-        SentinelRow { seq: records["SEQ"].as_primitive::<Int64Type>().value(row), key: key.unwrap_or_default() }
+        let key = staged.key(row).filter(|_| write.is_keyed());
+        let key: Option<_> = key.map(|(_, text)| text.filter(|text| text.len() <= MAX_KEY_VALUE_BYTES)).collect();
+        SentinelRow { seq: staged.seq(row), key: key.unwrap_or_default() }
     };
     let stretch =
         |part: usize| (rows * part / MAX_WRITTEN_ROWS..rows * (part + 1) / MAX_WRITTEN_ROWS).rfind(|row| wanted(*row));
     (0..MAX_WRITTEN_ROWS).rev().filter_map(stretch).map(sentinel).collect()
-}
-
-fn text(values: &dyn Array, row: usize) -> Option<String> {
-    let text = match values.data_type() {
-        _ if values.is_null(row) => return None,
-        DataType::Boolean => u8::from(values.as_boolean().value(row)).to_string(),
-        DataType::Int64 => values.as_primitive::<Int64Type>().value(row).to_string(),
-        DataType::Float64 => format!("{:?}", values.as_primitive::<Float64Type>().value(row)),
-        _ => values.as_string::<i32>().value(row).to_owned(),
-    };
-    (text.len() <= MAX_KEY_VALUE_BYTES).then_some(text)
 }

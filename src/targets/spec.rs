@@ -9,7 +9,7 @@ use super::names::NameRules;
 use crate::{
     config::Write,
     lexer::Syntax,
-    model::{Code, Engine, Error, Result, SqlType, TargetType},
+    model::{Code, Engine, Error, Kind, Result, SqlType, TargetType},
 };
 
 pub struct TargetSpec {
@@ -26,6 +26,8 @@ pub struct TargetSpec {
     pub unsupported_writes: &'static [(Write, &'static str)],
     /// The codes of the errors with which a unique index refuses a row.
     pub duplicate_key_codes: &'static [Code],
+    /// Whether an error with this code can be the fault of one row's values, so that other rows might be loaded.
+    pub is_row_error: fn(Code) -> bool,
 }
 
 /// Fixed pieces of SQL.
@@ -92,6 +94,11 @@ impl TargetSpec {
             Some((_, message)) => Err(Error::table(message)),
             None => Ok(()),
         }
+    }
+
+    pub fn may_refuse_row(&self, error: &Error) -> bool {
+        error.kind == Kind::Table
+            && error.code.is_some_and(|code| code == Code::UnfitValue || (self.is_row_error)(code))
     }
 
     /// Whether `error` says that a unique index has refused a row.

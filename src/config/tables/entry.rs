@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 
 use super::{
     TableOptions, TargetTemplate,
+    columns::{self, ByColumn},
     values::{Changes, Deletes, GroupName, InvalidText, ModeName, OnGap, Overlap, Risk, Start, Write},
 };
 use crate::{
@@ -64,6 +65,12 @@ pub(super) struct Entry {
     #[serde(default, deserialize_with = "scalars::texts")]
     #[schemars(with = "Texts")]
     exclude_columns: Vec<String>,
+    /// More columns to publish, each with a T-SQL expression over the row.
+    #[serde(default, deserialize_with = "columns::expressions")]
+    add_columns: ByColumn,
+    /// For some of the source's columns, the name that they have in the target.
+    #[serde(default, deserialize_with = "columns::renames")]
+    rename: ByColumn,
     /// Where to begin: "snapshot", "now", or the last LSN or version that another tool has read.
     #[schemars(with = "Option<TextOrCount>")]
     start: Option<Start>,
@@ -105,7 +112,7 @@ pub(super) struct Entry {
     #[serde(default, deserialize_with = "hook::hooks")]
     #[schemars(with = "Option<Texts>")]
     post_sql: Option<Vec<Hook>>,
-    /// How many foreign or damaged records may go to the dead-letter topic.
+    /// How many rows that cannot be published or loaded, and foreign records, may go to the dead-letter topic.
     error_allowance: Option<u64>,
 }
 
@@ -122,6 +129,8 @@ impl Entry {
             options.own_secrets.extend(self.exclude_columns.iter().chain(&self.hash_columns).cloned());
             options.named_exactly = true;
         }
+        columns::overlay(&mut options.add_columns, &self.add_columns);
+        columns::overlay(&mut options.rename, &self.rename);
         options.mode = self.mode.or(self.watermark.as_ref().map(|_| ModeName::Watermark)).or(options.mode);
         options.changes = self.changes.unwrap_or(options.changes);
         options.watermark = self.watermark.clone().or(options.watermark.take());

@@ -1,5 +1,6 @@
 //! The `[[tables]]` entries. Several can match one table, and they are applied in order to give its [`TableOptions`].
 
+mod columns;
 mod entry;
 mod options;
 mod target_template;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 
 use self::entry::Entry;
 pub use self::{
+    columns::ByColumn,
     options::TableOptions,
     target_template::TargetTemplate,
     values::{Deletes, InvalidText, OnGap, Overlap, Risk, Start, Write},

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    TargetTemplate,
+    ByColumn, TargetTemplate,
     values::{Changes, Deletes, InvalidText, ModeName, OnGap, Overlap, Risk, Start, Write},
 };
 use crate::{
@@ -53,6 +53,8 @@ pub struct TableOptions {
     pub error_allowance: u64,
     /// In lower case, and without surrounding space.
     pub group: Option<String>,
+    pub add_columns: ByColumn,
+    pub rename: ByColumn,
 }
 
 impl TableOptions {
@@ -64,7 +66,8 @@ impl TableOptions {
     /// Whether a column of this name is selected, hashed or not.
     pub fn chooses(&self, name: &str) -> bool {
         let lists = |names: &Vec<String>| names.iter().any(|typed| same_name(typed, name));
-        !lists(&self.exclude_columns) && self.columns.as_ref().is_none_or(lists)
+        let is_added = || self.add_columns.keys().any(|added| same_name(added, name));
+        !lists(&self.exclude_columns) && (self.columns.as_ref().is_none_or(lists) || is_added())
     }
 
     /// Whether some rows or values must stay out of Kafka.

@@ -8,7 +8,7 @@ use super::{
     layout::{Field, Layout},
     read_frame, write_frame,
 };
-use crate::model::{TableName, Value};
+use crate::model::{TableName, Value, rejected::Fault};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -39,6 +39,8 @@ pub struct Image {
     /// For fields of CLR types, by index: the bytes in which SQL Server stores the value. Only Debezium's format has
     /// those.
     pub serialized: Vec<(usize, Vec<u8>)>,
+    /// Set if the row could not be encoded. The image then has only its key.
+    pub fault: Option<Box<Fault>>,
 }
 
 impl Image {
@@ -46,6 +48,7 @@ impl Image {
         self.bytes.clear();
         self.spans.clear();
         self.serialized.clear();
+        self.fault = None;
     }
 
     /// Adds the next field.

@@ -76,7 +76,7 @@ impl ErrorMapper {
 /// A failed login counts as an outage here. A login that is rejected at start-up ends the process by way of
 /// [`Logger::startup_rejection`].
 fn classify(code: RDKafkaErrorCode) -> (Kind, &'static str) {
-    const ACLS: &str = "`tailrace check` prints the ACLs that are missing";
+    const ACLS: &str = "For the ACLs that are missing, run `tailrace check`";
     match code {
         TopicAuthorizationFailed => (Kind::Table, ACLS),
         GroupAuthorizationFailed | ClusterAuthorizationFailed | TransactionalIdAuthorizationFailed => {

@@ -32,10 +32,17 @@ pub async fn send_command(cluster: &Cluster, table: &TableName, request: Request
 
 /// Appends a command, which may concern only some of the pipeline's databases.
 pub async fn send_narrowed(cluster: &Cluster, command: &Command) -> Result<()> {
+    send_commands(cluster, std::slice::from_ref(command)).await
+}
+
+pub async fn send_commands(cluster: &Cluster, commands: &[Command]) -> Result<()> {
     let topic = cluster.topics.commands();
     ensure_topic(cluster, &topic).await?;
-    let value = serde_json::to_vec(&command).expect("a command is JSON");
-    cluster.send(&[Record { topic: topic.name, key: command.table.to_string(), value }]).await
+    let record = |command: &Command| {
+        let value = serde_json::to_vec(command).expect("a command is JSON");
+        Record { topic: topic.name.clone(), key: command.table.to_string(), value }
+    };
+    cluster.send(&Vec::from_iter(commands.iter().map(record))).await
 }
 
 /// Appends a request that concerns a whole service. An error that would otherwise stop one table ends the process.

@@ -16,7 +16,9 @@ mod summarizer;
 mod summary;
 
 pub use checkpoints::{Published, checkpoints};
-pub use commands::{commands, send_command, send_narrowed, send_service_command, send_service_command_for};
+pub use commands::{
+    commands, send_command, send_commands, send_narrowed, send_service_command, send_service_command_for,
+};
 pub use control::control;
 pub use control_log::ControlLog;
 pub use follower::{Journal, Metadata, follow};

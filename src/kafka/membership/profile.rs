@@ -75,8 +75,11 @@ pub fn sink_profile(pipeline: &Pipeline) -> Result<Profile> {
 /// differently, the only effect is that their processes share fewer tables.
 fn options_hash(mut options: TableOptions) -> Option<u32> {
     options.named_exactly = false;
-    // A table with no group has the hash that it has in a release without groups.
-    let text = |options: &TableOptions| format!("{options:?}").replace(", group: None }", " }");
+    // A table that uses none of the newer keys has the hash that it has in a release without them.
+    let text = |options: &TableOptions| {
+        let unused = [", group: None", ", add_columns: {}", ", rename: {}"];
+        unused.iter().fold(format!("{options:?}"), |text, key| text.replace(key, ""))
+    };
     (text(&options) != text(&TableOptions::default())).then(|| stable_hash(&text(&options)))
 }
 

@@ -6,4 +6,4 @@ mod removal;
 pub mod settings;
 
 pub use creation::{creation_error, ensure_topic, negotiate_spec, try_ensure_topic, validate_topics};
-pub use removal::{delete_group, delete_topics, list_groups, list_topics};
+pub use removal::{delete_group, delete_records, delete_topics, list_groups, list_topics};

@@ -1,11 +1,12 @@
-//! Lists and deletes a pipeline's topics and groups, for `tailrace destroy`.
+//! Lists and deletes a pipeline's topics and groups, for `tailrace destroy`, and records for `tailrace erase`.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
 use rdkafka::{
+    Offset, TopicPartitionList,
     admin::AdminOptions,
     consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode},
@@ -45,6 +46,17 @@ pub async fn list_groups(cluster: &Cluster) -> Result<BTreeSet<String>> {
             Ok(names.filter(|name| named.contains(name) || name.starts_with(&of_sinks)).collect())
         })
         .await
+}
+
+/// Deletes the records below these offsets, by partition.
+pub async fn delete_records(cluster: &Cluster, topic: &str, ends: &BTreeMap<usize, i64>) -> Result<()> {
+    let failed = |error: KafkaError| cluster.failure(&format!("delete records of {topic}"), &error);
+    let mut offsets = TopicPartitionList::new();
+    for (partition, end) in ends {
+        offsets.add_partition_offset(topic, *partition as i32, Offset::Offset(*end)).map_err(failed)?;
+    }
+    let outcome = cluster.admin_client().await?.delete_records(&offsets, &options()).await.map_err(failed)?;
+    outcome.elements().iter().try_for_each(|partition| partition.error()).map_err(failed)
 }
 
 /// Waits until the brokers no longer list the topics, so that they can be created again.

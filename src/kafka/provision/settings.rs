@@ -98,7 +98,7 @@ pub fn compaction_problem(topic: &str) -> String {
 
 /// Tells the user how to change a topic's settings.
 pub fn alter_command(topic: &str, settings: &str) -> String {
-    format!("Run: kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic} --add-config {settings}")
+    format!("Run `kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic} --add-config {settings}`")
 }
 
 /// Formats settings as `kafka-configs.sh --add-config` takes them.

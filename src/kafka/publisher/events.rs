@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Records, enqueue::Outgoing, partitioner::partition_of};
-use crate::kafka::Record;
+use crate::{kafka::Record, model::rejected::Outcome};
 
 /// All keys and values share one buffer, so adding an event needs no allocation of its own.
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub struct Events {
     expected: (usize, usize),
     /// In watermark mode, the key and digest of each event, for the table's state store.
     pub key_digests: Vec<u8>,
+    /// The rows that were left out, and the events for rows that had been.
+    pub outcomes: Vec<Outcome>,
     /// Records for other topics, which commit together with the events.
     pub side_records: Vec<Record>,
     /// Records in Debezium's format, which commit together with the events.

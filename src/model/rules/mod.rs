@@ -19,6 +19,8 @@ struct Clause {
     changes: Option<Vec<Change>>,
     /// `OBJNAME`. `None` matches every table.
     tables: Option<Pattern>,
+    /// `NOSQL`: the clause matches only a change for which the target has to run no statement.
+    only_without_sql: bool,
     actions: Actions,
 }
 
@@ -54,7 +56,8 @@ impl Actions {
 impl Rule {
     fn decide(&self, table: &TableName, change: Change) -> Option<Actions> {
         let mut matching = self.0.iter().filter(|clause| {
-            clause.changes.as_ref().is_none_or(|changes| changes.contains(&change))
+            !clause.only_without_sql
+                && clause.changes.as_ref().is_none_or(|changes| changes.contains(&change))
                 && clause.tables.as_ref().is_none_or(|tables| tables.matches(table))
         });
         if matching.clone().any(|clause| clause.exclude) {
@@ -63,9 +66,15 @@ impl Rule {
         matching.next().map(|clause| clause.actions)
     }
 
-    /// Whether the rule uses `APPLY` or `IGNORE`, which only a sink can carry out.
+    /// Whether the rule uses `APPLY`, `IGNORE` or `NOSQL`, which only a sink can carry out.
     pub fn needs_target(&self) -> bool {
-        self.0.iter().any(|clause| matches!(clause.actions.outcome, Some(Outcome::Apply | Outcome::Ignore)))
+        let alters = |clause: &Clause| matches!(clause.actions.outcome, Some(Outcome::Apply | Outcome::Ignore));
+        self.0.iter().any(|clause| alters(clause) || clause.only_without_sql)
+    }
+
+    /// The rule as it applies to a change that needs no SQL in the target. Otherwise a `NOSQL` clause matches nothing.
+    pub fn without_sql(&self) -> Rule {
+        Rule(self.0.iter().map(|clause| Clause { only_without_sql: false, ..clause.clone() }).collect())
     }
 }
 

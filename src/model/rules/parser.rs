@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! rule   = DDL clause...
-//! clause = (INCLUDE | EXCLUDE) [ALL] [OPTYPE list] [OBJNAME pattern] [EVENTACTIONS list]
+//! clause = (INCLUDE | EXCLUDE) [ALL] [OPTYPE list] [OBJNAME pattern] [NOSQL] [EVENTACTIONS list]
 //! ```
 
 use std::str::FromStr;
@@ -168,8 +168,9 @@ impl FromStr for Rule {
         let mut clauses = vec![Clause { exclude, ..Clause::default() }];
         while parser.end < parser.rule.len() {
             let clause = clauses.last_mut().expect("there is a first clause");
-            match parser.keyword(&["INCLUDE", "EXCLUDE", "ALL", "OPTYPE", "OBJNAME", "EVENTACTIONS"])? {
+            match parser.keyword(&["INCLUDE", "EXCLUDE", "ALL", "OPTYPE", "OBJNAME", "NOSQL", "EVENTACTIONS"])? {
                 "ALL" => {}
+                "NOSQL" => clause.only_without_sql = true,
                 "OPTYPE" => parser.list(|parser| parser.changes(clause.changes.get_or_insert_default()))?,
                 "OBJNAME" if clause.tables.is_some() => {
                     return Err(parser.mistake("a clause takes one OBJNAME. Start another with INCLUDE or EXCLUDE"));

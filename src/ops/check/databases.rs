@@ -67,8 +67,10 @@ pub async fn list(
         let idle = patterns.into_iter().filter(is_idle).filter(|_| !found.is_empty());
         report.add("[source]", idle.map(|pattern| Finding::note(format!("no database matches {pattern} yet"))));
         let gone: Vec<&String> = published.iter().filter(|name| !labels.contains(name.as_str())).collect();
-        let note =
-            format!("no server has {} any more. `tailrace destroy --database NAME` deletes their rows", some_of(&gone));
+        let note = format!(
+            "no server has {} any more. To delete their rows, run `tailrace destroy --database NAME`",
+            some_of(&gone)
+        );
         report.add(SERVER, (!gone.is_empty()).then(|| Finding::note(note)));
     }
     Ok(found)

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::model::{
     Error, Kind, Result, TableName,
     finding::{Finding, Severity},
+    layout::commands_on_own_lines,
 };
 
 #[derive(Default)]
@@ -62,7 +63,11 @@ impl fmt::Display for Report {
                 Severity::Note => "note",
                 Severity::Problem => "PROBLEM",
             };
-            writeln!(f, "{label:9}{subject}: {}", finding.to_string().replace('\n', "\n         "))
+            writeln!(
+                f,
+                "{label:9}{subject}: {}",
+                commands_on_own_lines(&finding.to_string()).replace('\n', "\n         ")
+            )
         })
     }
 }

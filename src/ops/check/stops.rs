@@ -48,7 +48,7 @@ pub fn at_source(pipeline: &Pipeline, stored: &KafkaState, report: &mut Report) 
         }
         // A stop from a past run still counts only if it needs a reload. Any other cause has just been checked again
         // by the inspection of the table.
-        if running || detail.contains(&table.reload_remedy()) {
+        if running || detail.contains(&format!("tailrace snapshot {}", table.argument())) {
             report.add_stop(table, as_reported(detail, running));
         }
     }

@@ -64,6 +64,7 @@ async fn check_connected(
         if let Some(state) = target_table::state(pipeline, sink, plan, table, placement) {
             let mode = plan.modes.get(table).copied().unwrap_or(state.mode);
             loaded.add_own(&state.target, table, options, mode, state.write);
+            report.add(table, target_table::rename_findings(&state, options));
             placed.push((table, state));
         }
     }

@@ -10,7 +10,7 @@ use crate::{
         control::{ControlEvent, ControlKind},
         finding::Finding,
     },
-    sink::{assignment::Placement, write_mode},
+    sink::{assignment::Placement, renaming, write_mode},
     targets::{self, Lease, constraints::LoadedTargets, state::TableState},
 };
 
@@ -47,14 +47,17 @@ pub fn state(
         ddl: None,
         digests: Vec::new(),
     };
-    Some(TableState::initial(
-        targets::spec(sink),
-        &pipeline.name,
-        &sink.name,
-        target,
-        write_mode::choose(&plan.tables[table], &start),
-        &start,
-    ))
+    Some(
+        TableState::initial(
+            targets::spec(sink),
+            &pipeline.name,
+            &sink.name,
+            target,
+            write_mode::choose(&plan.tables[table], &start),
+            &start,
+        )
+        .with_renames(&plan.tables[table].rename),
+    )
 }
 
 pub async fn findings(
@@ -68,4 +71,12 @@ pub async fn findings(
     };
     state.reconcile_columns(&actual);
     Ok(lease.constraints(&state.target).await?.findings(&state, &actual, options.deletes, targets))
+}
+
+/// A pattern's `rename` may name a column that only some of its tables have.
+pub fn rename_findings(state: &TableState, options: &TableOptions) -> Vec<Finding> {
+    match renaming::plan(state, &options.rename) {
+        Ok((next, _)) => renaming::unmatched(&next).filter(|_| options.named_exactly).map(Finding::problem).collect(),
+        Err(clash) => vec![Finding::problem(clash.message)],
+    }
 }

@@ -52,7 +52,7 @@ pub async fn remove(
     }
     Ok(format!(
         "The source and the sinks remove these now if they are running, or else when they start:{what}\n\n\
-         `tailrace wait` returns once the rows are deleted. Their events stay in Kafka until they expire. A database \
+         To wait until the rows are deleted, run `tailrace wait`. Their events stay in Kafka until they expire. A database \
          that still exists and is among `databases` is read again, from a new snapshot."
     ))
 }

@@ -12,7 +12,7 @@ use crate::{
 /// before it.
 pub fn start_counters(services: &[Service]) {
     for service in services {
-        let counters = if service.side == Side::Source { SOURCE_COUNTERS } else { SINK_COUNTERS };
+        let counters = if service.side == Side::Source { &SOURCE_COUNTERS[..] } else { &SINK_COUNTERS[..] };
         for line in &service.tables {
             counters.iter().for_each(|counter| counter.add(&line.name, 0));
         }

@@ -15,7 +15,7 @@ use self::{
 };
 use crate::{
     config::{Pipeline, Source},
-    model::{Error, Result, tenant::ALL_DATABASES},
+    model::{Error, Result, cursor::Mode, tenant::ALL_DATABASES},
     sqlserver::{Server, catalog, instance::Instance},
 };
 
@@ -24,6 +24,8 @@ pub struct Request {
     pub name: Option<String>,
     /// A connector's JSON file, or its URL in Kafka Connect.
     pub from_debezium: Option<String>,
+    /// The mode for every table that can have it.
+    pub mode: Option<Mode>,
     pub brokers: Option<String>,
     pub registry: Option<String>,
     pub overwrite: bool,
@@ -52,7 +54,7 @@ pub async fn init(path: &Path, mut request: Request) -> Result<String> {
     let database = catalog::database(&server).await?;
     let tables = match &mut connector {
         Some(connector) => connector.tables(&server).await?,
-        None => entries::choose(&server, &database).await?,
+        None => entries::choose(&server, &database, request.mode).await?,
     };
 
     let stem = login.source.databases.0.first().map_or(&*database.name, |it| it.trim_matches(['*', '?', '_', '-']));

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::targets::snowflake::cost::{ASSUMPTIONS, CONCURRENCY, Flushes, Warehouse};
+use crate::{
+    model::rules::DEFAULT_SINK_RULE,
+    targets::snowflake::cost::{ASSUMPTIONS, CONCURRENCY, Flushes, Warehouse},
+};
 
 pub fn sections(tables: usize) -> String {
     let warehouse = Warehouse::OF_SETUP_SCRIPT;
@@ -17,6 +20,14 @@ pub fn sections(tables: usize) -> String {
 
 # [sink]
 # flush_interval = "5m"  # About {five:.1} credits a day. "1m": {one:.1}, "15m": {fifteen:.1}, "1h": {sixty:.1}.
+# ddl = [
+#   # A dropped column stays in the target, and a longer string often fits it already. Those need no SQL there.
+#   "DDL INCLUDE OPTYPE (ALTER_COLUMN, DROP_COLUMN) NOSQL EVENTACTIONS (LOG, APPLY)",
+#   # To have new columns added without asking, remove the # from the next line.
+#   # "DDL INCLUDE OPTYPE ADD_COLUMN EVENTACTIONS (LOG, APPLY)",
+#   # Any other change stops the sink until you settle it. `tailrace ddl list` shows what waits.
+#   "{DEFAULT_SINK_RULE}",
+# ]
 
 # [sink.snowflake]
 # account = "myorg-myaccount"

@@ -7,8 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::pipeline::target_schema;
 use crate::{
-    model::{Result, TableName, Value},
-    ops::verify::canonical::{CanonicalRow, Form, cells},
+    model::{
+        Result, TableName, Value,
+        canonical::{CanonicalRow, Form, cells},
+    },
     sqlserver::selftest::{
         samples::Sample,
         workload::{TestTable, sample_column},

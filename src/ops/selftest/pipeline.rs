@@ -45,11 +45,12 @@ pub fn derive(mut pipeline: Pipeline, database: &str) -> Result<(Pipeline, Strin
         .collect();
     pipeline.tables = toml::from_str::<File>(&entries).expect("the entries are valid").tables;
     (pipeline.http, pipeline.functions, pipeline.debezium) = (None, None, None);
+    pipeline.alerts.webhook = None;
     (pipeline.kafka.partitions, pipeline.kafka.retention) = (2, None);
     if let Some(source) = &mut pipeline.source {
         *source = source.with_database(database);
         (source.read_only, source.manage_capture_instances, source.ddl) = (false, true, Vec::new());
-        (source.time_precision, source.max_mb_per_second) = (TimePrecision::Exact, None);
+        (source.time_precision, source.max_mb_per_second, source.snapshot_window) = (TimePrecision::Exact, None, None);
         source.poll_interval = Duration::from_millis(100);
     }
     if let Some(sink) = &mut pipeline.sink {

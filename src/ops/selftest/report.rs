@@ -84,7 +84,7 @@ pub(super) fn code_of(error: &Error) -> Option<String> {
         Code::Kafka(number) => format!("Kafka error {number}"),
         Code::Kerberos(number) => format!("Kerberos error {number}"),
         Code::Registry(number) => format!("registry error {number}"),
-        Code::NoRowMemory => return None,
+        Code::NoRowMemory | Code::UnfitValue => return None,
     })
 }
 

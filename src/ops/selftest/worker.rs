@@ -68,7 +68,7 @@ pub async fn work(file: &Path, orphaned: fn()) -> Result<()> {
         orphaned();
     });
     config::piped().extend(request.piped);
-    let needs = Needs { source: true, sink: true };
+    let needs = Needs { source: true, sink: true, webhook: false };
     let (pipeline, _) = pipeline::derive(config::load(file, needs)?, &request.database)?;
     serve(Arc::new(pipeline), needs, request.once, CancellationToken::new()).await
 }

@@ -6,16 +6,19 @@ use serde::Serialize;
 
 use super::report::Process;
 use crate::{
-    model::TableName,
+    model::{TableName, layout::commands_on_own_lines},
     service::{State, status::TenantStatus},
 };
 
 /// The order in which databases are listed and counted.
-pub const WORST_FIRST: [State; 7] = [
+pub const WORST_FIRST: [State; 10] = [
     State::Stopped,
     State::Retrying,
     State::Degraded,
+    State::Down,
     State::Dropped,
+    State::Paused,
+    State::Waiting,
     State::Starting,
     State::Snapshot,
     State::Streaming,
@@ -37,8 +40,8 @@ pub struct DatabaseLine {
 pub fn lines(process: &Process) -> Vec<DatabaseLine> {
     let line = |(name, tenant): (&String, &TenantStatus)| DatabaseLine {
         database: name.clone(),
-        state: tenant.state,
-        detail: tenant.detail.clone(),
+        state: process.condition(tenant.state, false),
+        detail: tenant.detail.as_deref().map(commands_on_own_lines),
         tables: tenant.tables,
         lag_seconds: tenant.behind_since_ms.map(|since| (process.now_ms() - since).max(0) as f64 / 1000.0),
         stopped: tenant.stopped.iter().map(|(table, _)| table.clone()).collect(),

@@ -5,27 +5,31 @@ pub(super) mod backlog;
 pub(super) mod databases;
 mod log_use;
 pub(super) mod overview;
+pub mod problems;
 pub(super) mod report;
 mod reporter;
 mod text;
+pub(super) mod view;
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use rdkafka::Offset;
 use tracing::warn;
 
 pub use overview::Service;
 pub(super) use reporter::Reporter;
 pub use text::describe;
+pub(super) use view::follow;
 
 use self::{
     backlog::Backlog,
     report::{Report, Reports},
 };
+use super::stored;
 use crate::{
     kafka::{
         Cluster,
-        journal::{self, Journal},
         reader::{Reader, Until, tombstone},
     },
     model::{Error, Result, StreamName},
@@ -56,13 +60,6 @@ pub(super) async fn reports(cluster: &Arc<Cluster>) -> Result<Reports> {
     .await
 }
 
-/// Follows the status topic, and creates it if it is missing.
-pub(super) async fn follow(cluster: &Arc<Cluster>) -> Result<Journal<Reports>> {
-    let decode = |_, json: &[u8]| Report::read(json).map_err(Error::table);
-    let topic = cluster.topics.status();
-    journal::follow(cluster, topic, Until::LastStableOffset, decode, Reports::add, Reports::forget).await
-}
-
 pub async fn read(cluster: &Arc<Cluster>) -> Result<Vec<Service>> {
     let processes = reports(cluster).await?.processes(Vec::new());
     let mut backlog = Backlog::default();
@@ -71,6 +68,20 @@ pub async fn read(cluster: &Arc<Cluster>) -> Result<Vec<Service>> {
         warn!("the sinks' lag or retention is left out: {error}");
     }
     Ok(overview::services(&processes, &backlog))
+}
+
+/// A source that is not running cannot report a `pause` or a `resume`, so those are taken from the commands topic.
+pub async fn follow_pauses(cluster: &Arc<Cluster>, services: &mut [Service]) {
+    let mut idle = services.iter_mut().filter(|it| it.side == overview::Side::Source && !it.running).peekable();
+    // This login may have rights on the status topic alone.
+    let Some(Ok(commands)) = OptionFuture::from(idle.peek().map(|_| stored::commands(cluster))).await else { return };
+    for line in idle.flat_map(|service| &mut service.tables) {
+        match (line.state, commands.is_paused(&line.name)) {
+            (State::Down, true) => line.state = State::Paused,
+            (State::Paused, false) => (line.state, line.detail) = (State::Down, None),
+            _ => {}
+        }
+    }
 }
 
 /// Why the named service will make no progress on `table`: it is not running, or has stopped the table. `None` if it
@@ -83,9 +94,10 @@ pub fn obstacle(services: &[Service], name: &str, StreamName { table, database }
     }
     let mut own = running.clone().flat_map(|service| &service.databases).filter(|it| Some(&*it.database) == database);
     if own.any(|it| matches!(it.state, State::Stopped | State::Dropped) || it.stopped.contains(table)) {
-        return Some(format!("the {side} has stopped this table in this database, as `tailrace status` explains"));
+        return Some(format!("the {side} has stopped this table in this database"));
     }
     let line = running.flat_map(|service| &service.tables).find(|line| line.name == *table)?;
-    matches!(line.state, State::Stopped | State::Suspended | State::Dropped)
-        .then(|| format!("the {side} has stopped this table, as `tailrace status` explains"))
+    (matches!(line.state, State::Stopped | State::Suspended | State::Dropped | State::Paused)
+        || line.state == State::Blocked && line.detail.is_some())
+    .then(|| format!("the {side} has stopped this table"))
 }

@@ -1,6 +1,8 @@
 //! Derives lag, remaining retention and problems from the processes' reports. `status`, the status page, the gauges
 //! and the health checks all use these figures.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use super::{
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::{
     kafka::timestamps::RecordTime,
-    model::{Shard, TableName, cursor::Mode},
+    model::{Shard, TableName, cursor::Mode, layout::commands_on_own_lines},
     service::{
         State, now_ms,
         status::{LogUse, SnapshotProgress, TableStatus},
@@ -35,12 +37,16 @@ pub struct Service {
     #[serde(rename = "share")]
     pub shard: Shard,
     pub running: bool,
+    /// The process is a `--once` run, or was one.
+    pub once: bool,
     pub seconds_since_report: i64,
     /// A problem that holds up every table.
     #[serde(rename = "trouble")]
     pub error: Option<String>,
     /// Problems that need attention soon, but hold nothing up yet.
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub is_capture_stalled: bool,
     pub capture_lag_seconds: Option<f64>,
     pub log: Option<Log>,
     pub tables: Vec<TableLine>,
@@ -100,11 +106,12 @@ pub struct Retention {
 impl Service {
     /// Everything that a person should look at now.
     pub fn problems(&self) -> impl Iterator<Item = &String> {
+        let mut seen = HashSet::new();
         let tables = self.tables.iter().filter(|table| table.stalled || !table.state.is_healthy());
         // A degraded database has its problem in a table, whose line tells of it.
         let databases = self.databases.iter().filter(|it| !it.state.is_healthy() && it.state != State::Degraded);
         let details = tables.map(|table| &table.detail).chain(databases.map(|database| &database.detail));
-        self.error.iter().chain(details.flatten())
+        self.error.iter().chain(details.flatten()).filter(move |text| seen.insert(*text))
     }
 }
 
@@ -118,15 +125,15 @@ pub fn services(processes: &[Process], backlog: &Backlog) -> Vec<Service> {
         // makes progress.
         let snapshots = process.tables.values().filter(|table| table.snapshot.is_some());
         let snapshots_moved = snapshots.map(|table| table.progress.moved_ms).max();
-        let line = |(name, table): (&TableName, &TableStatus)| match is_source {
-            true => source_line(process, name, table, snapshots_moved),
-            false => sink_line(process, name, table, sources.get(name).copied(), backlog),
+        let line = |(name, table): (&TableName, &TableStatus)| {
+            let source = sources.get(name).copied();
+            let line = match is_source {
+                true => source_line(process, name, table, snapshots_moved),
+                false => sink_line(process, name, table, source, backlog),
+            };
+            let is_held_up = holds_up(process, table) || source.is_some_and(|(source, table)| holds_up(source, table));
+            TableLine { state: process.condition(line.state, is_held_up), ..line }
         };
-        let silent = database.polled_ms.and_then(|polled| overdue(process, polled)).map(|waited| {
-            format!(
-                "the source has not finished a poll for {waited}, and no error says why. See that SQL Server answers"
-            )
-        });
         let warning = log_use::warning(database);
         let mut tables: Vec<TableLine> = process.tables.iter().map(line).collect();
         if processes.iter().any(|process| process.tenants.is_some()) {
@@ -142,7 +149,12 @@ pub fn services(processes: &[Process], backlog: &Backlog) -> Vec<Service> {
             shard: heartbeat.shard,
             running: process.is_running(),
             seconds_since_report: (now_ms() - heartbeat.ts_ms).max(0) / 1000,
-            error: heartbeat.error.clone().or(silent).or_else(|| unserved(process, processes)),
+            once: heartbeat.once,
+            error: service_error(process)
+                .or_else(|| unserved(process, processes))
+                .as_deref()
+                .map(commands_on_own_lines),
+            is_capture_stalled: database.capture_stalled,
             capture_lag_seconds: uses_cdc.then(|| seconds(database.capture_lag_ms)),
             log: database.log.clone().map(|usage| Log { usage, blocked: warning.is_some() }),
             warnings: warning.into_iter().chain(process.tenants.iter().flat_map(|it| it.problems.clone())).collect(),
@@ -153,6 +165,21 @@ pub fn services(processes: &[Process], backlog: &Backlog) -> Vec<Service> {
     let mut services: Vec<Service> = processes.iter().map(service).collect();
     services.sort_by(|a, b| (a.side, &a.service, a.shard.index).cmp(&(b.side, &b.service, b.shard.index)));
     services
+}
+
+fn service_error(process: &Process) -> Option<String> {
+    process.heartbeat.error.clone().or_else(|| {
+        let waited = overdue(process, process.heartbeat.database.polled_ms?)?;
+        Some(format!(
+            "the source has not finished a poll for {waited}, and no error says why. See that SQL Server answers"
+        ))
+    })
+}
+
+/// Whether a running process has a problem that keeps it from moving the table. The capture job matters only to CDC.
+fn holds_up(process: &Process, table: &TableStatus) -> bool {
+    let is_spared = process.heartbeat.database.capture_stalled && table.mode.is_some_and(|mode| !mode.is_cdc());
+    process.is_running() && !is_spared && service_error(process).is_some()
 }
 
 /// Reports a table that is assigned to another process, but that no running process serves. That happens when the
@@ -170,14 +197,15 @@ fn unserved(process: &Process, processes: &[Process]) -> Option<String> {
 }
 
 fn line(name: &TableName, table: &TableStatus, stall: Option<String>) -> TableLine {
-    let stall = stall.filter(|_| table.state.is_healthy() && table.state != State::Dropped);
+    let stall =
+        stall.filter(|_| table.state.is_healthy() && table.state != State::Dropped && !table.state.is_on_hold());
     let held = table.detail.as_ref().filter(|_| table.state == State::Suspended);
     TableLine {
         name: name.clone(),
         table: name.to_string(),
         state: table.state,
         stalled: stall.is_some(),
-        detail: table.detail.clone().or(stall),
+        detail: table.detail.as_deref().map(commands_on_own_lines).or(stall),
         position: table.position.clone(),
         events: table.events,
         snapshot: table.snapshot,

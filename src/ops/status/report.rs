@@ -15,7 +15,7 @@ use crate::{
     kafka::Record,
     model::{FORMAT, Result, Shard, TableName, binding::SOURCE, read_stored},
     service::{
-        StatusStore, now_ms,
+        State, StatusStore, now_ms,
         process::host_name,
         status::{DatabaseStatus, Status, TableStatus, Tenants},
     },
@@ -23,6 +23,7 @@ use crate::{
 
 /// A process whose last heartbeat is older than this counts as not running.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(30);
+const ALERTS_KEY: &str = "alerts";
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
@@ -38,8 +39,16 @@ pub struct Report {
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     Heartbeat(Heartbeat),
-    Table { name: TableName, status: TableStatus },
-    Databases { shard: u32, tenants: Tenants },
+    Table {
+        name: TableName,
+        status: TableStatus,
+    },
+    Databases {
+        shard: u32,
+        tenants: Tenants,
+    },
+    /// The problems that the webhook has been told of: for each one's id, its summary.
+    Alerts(BTreeMap<String, String>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,6 +67,12 @@ pub struct Heartbeat {
     pub shard: Shard,
     pub host: Option<String>,
     pub pid: Option<u32>,
+    /// The process is a `--once` run, so it is meant to end.
+    #[serde(default)]
+    pub once: bool,
+    /// Since when the process has been able to send alerts. The one that has been so longest sends them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alerts_since_ms: Option<i64>,
 }
 
 /// All that one process has reported: its heartbeat, and the tables that are assigned to it.
@@ -98,6 +113,7 @@ impl Report {
             Content::Heartbeat(heartbeat) => format!("{}#{}", self.service, heartbeat.shard.index),
             Content::Table { name, .. } => format!("{}/{name}", self.service),
             Content::Databases { shard, .. } => format!("{}#{shard} databases", self.service),
+            Content::Alerts(_) => ALERTS_KEY.to_owned(),
         }
     }
 }
@@ -118,6 +134,8 @@ impl Heartbeat {
             shard: status.shard,
             host: Some(host_name()),
             pid: Some(std::process::id()),
+            once: status.is_once,
+            alerts_since_ms: status.alerts_since_ms,
         }
     }
 }
@@ -152,6 +170,17 @@ impl Process {
         self.heartbeat.running && now_ms() - self.heartbeat.ts_ms < HEARTBEAT_TIMEOUT.as_millis() as i64
     }
 
+    /// What has become of a table or a database since this process reported it as `state`.
+    pub fn condition(&self, state: State, is_held_up: bool) -> State {
+        match state {
+            State::Dropped | State::Paused => state,
+            _ if !state.is_healthy() => state,
+            _ if !self.is_running() => State::Down,
+            _ if is_held_up => State::Blocked,
+            _ => state,
+        }
+    }
+
     /// The time against which this process's lag is measured. For a running process that is its last heartbeat, so
     /// that neither the report's age nor clock skew between machines shows as lag.
     pub fn now_ms(&self) -> i64 {
@@ -166,6 +195,13 @@ impl Reports {
 
     pub fn forget(&mut self, key: &str) {
         self.0.remove(key);
+    }
+
+    pub fn alerts(&self) -> BTreeMap<String, String> {
+        match self.0.get(ALERTS_KEY).map(|report| &report.content) {
+            Some(Content::Alerts(open)) => open.clone(),
+            _ => BTreeMap::new(),
+        }
     }
 
     /// The keys of the records about these tables, from every service.

@@ -12,7 +12,7 @@ use crate::{
     kafka::{Cluster, provision},
     model::{Result, Shard, TableName},
     service::{
-        StatusStore,
+        StatusStore, now_ms,
         status::{TableStatus, Tenants},
     },
 };
@@ -56,7 +56,13 @@ impl<'a> Reporter<'a> {
     /// Sends a change of state or an answer to `wait` at once, and changed figures with the next heartbeat. After a
     /// failure, the next call tries again.
     pub async fn report(&mut self, running: bool) {
-        let shard = self.status_store.status().shard;
+        let shard = {
+            let mut status = self.status_store.status();
+            if status.ready && !status.is_once && self.pipeline.alerts.webhook.is_some() {
+                status.alerts_since_ms.get_or_insert_with(now_ms);
+            }
+            status.shard
+        };
         let has_moved = std::mem::replace(&mut self.shard, shard) != shard;
         if has_moved {
             self.handover_ends = Some(Instant::now() + HANDOVER);

@@ -1,6 +1,6 @@
 //! The text that `tailrace status` prints.
 
-use std::fmt::Write;
+use std::{collections::HashSet, fmt::Write};
 
 use indicatif::HumanCount;
 use unicode_width::UnicodeWidthStr;
@@ -9,15 +9,20 @@ use super::{
     databases::{self, DatabaseLine},
     log_use,
     overview::{Service, Side, TableLine, span},
+    problems::Problem,
 };
 
 const DATABASES_LISTED: usize = 20;
 
-pub fn describe(services: &[Service]) -> String {
+pub fn describe(services: &[Service], problems: &[Problem]) -> String {
     if services.is_empty() {
         return "No source or sink has run for this pipeline.".to_owned();
     }
-    let text = services.iter().map(service).collect::<Vec<_>>().join("\n");
+    let mut text = services.iter().map(service).collect::<Vec<_>>().join("\n");
+    if !problems.is_empty() {
+        text += "\nNeeds attention:";
+        text.extend(problems.iter().map(|problem| format!("\n  {}", problem.summary.replace('\n', " "))));
+    }
     // Control characters in a table's name or a DDL statement must not reach the terminal.
     text.trim_end().replace(|c: char| c.is_control() && c != '\n', " ")
 }
@@ -49,12 +54,15 @@ fn service(service: &Service) -> String {
             log.usage.reuse_wait
         );
     }
+    let mut seen = HashSet::new();
     let details = service.tables.iter().filter_map(|line| line.detail.as_ref());
     let is_new = |detail: &&String| !details.clone().any(|of_table| of_table.starts_with(*detail));
     let of_databases =
         service.databases.iter().take(DATABASES_LISTED).filter_map(|it| it.detail.as_ref()).filter(is_new);
     for problem in service.error.iter().chain(&service.warnings).chain(of_databases).chain(details.clone()) {
-        let _ = writeln!(text, "\n  {}", problem.replace('\n', "\n  "));
+        if seen.insert(problem) {
+            let _ = writeln!(text, "\n  {}", problem.replace('\n', "\n  "));
+        }
     }
     text
 }

@@ -7,13 +7,12 @@ use std::{
 
 use twox_hash::XxHash64;
 
-use super::{
-    canonical::{CanonicalRow, Key, cells},
-    compared_table::ComparedTable,
-    source_reader::SourceReader,
-};
+use super::{compared_table::ComparedTable, source_reader::SourceReader};
 use crate::{
-    model::Result,
+    model::{
+        Result,
+        canonical::{CanonicalRow, Key, cells},
+    },
     targets::reading::{Reading, Which},
 };
 

@@ -4,15 +4,15 @@
 
 use std::sync::Arc;
 
-use super::{
-    canonical::{CanonicalRow, Form, cells},
-    context::Context,
-};
+use super::context::Context;
 use crate::{
     config::{TableOptions, Write},
     model::{
         Column, Error, LogicalType, Parameter, Result, SCALE_KEPT_AS_TEXT, Shape, SqlType, StreamName, TableName,
-        Value, checkpoint::Checkpoint, union,
+        Value,
+        canonical::{CanonicalRow, Form, cells},
+        checkpoint::Checkpoint,
+        union,
     },
     source::{preflight, selection},
     sqlserver::{
@@ -94,7 +94,7 @@ impl ComparedTable {
             || loaded.iter().any(|(column, ..)| live.source_of(column).is_none())
         {
             return Err(Error::drift(
-                "a schema change has not reached the target. Let the pipeline run, and settle what `tailrace ddl list` shows",
+                "a schema change has not reached the target. Let the pipeline run. For the changes to settle, see `tailrace ddl list`",
             ));
         }
         if context.config.hash_key.is_none() && loaded.iter().any(|(column, ..)| column.hashed_from.is_some()) {

@@ -6,14 +6,16 @@ use rdkafka::{Message, message::BorrowedMessage};
 
 use super::{
     candidates::{Candidates, RowDigest},
-    canonical::{CanonicalRow, Key},
     catch_up::TopicEnd,
     compared_table::ComparedTable,
 };
 use crate::{
     format::avro::event::{Event, Op},
     kafka::reader::{Reader, Until},
-    model::Result,
+    model::{
+        Result,
+        canonical::{CanonicalRow, Key},
+    },
 };
 
 /// What the events of one key show.

@@ -15,7 +15,7 @@ use std::{
 use ahash::RandomState;
 use twox_hash::XxHash64;
 
-use super::canonical::{Key, wide_hash};
+use crate::model::canonical::{Key, wide_hash};
 use crate::model::{Error, Result};
 
 const FILES: usize = 32;

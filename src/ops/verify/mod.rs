@@ -31,7 +31,6 @@
 //! - A table with no key is compared as a multiset: the hash of the whole row serves as its key.
 
 mod candidates;
-pub(super) mod canonical;
 mod catch_up;
 mod compared_table;
 mod context;

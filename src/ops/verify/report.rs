@@ -8,11 +8,13 @@ use serde_json::{Map, Value as Json};
 
 use super::{
     candidates::{Candidate, Candidates, Observed},
-    canonical::{Key, cells},
     compared_table::ComparedTable,
     recheck::Rechecked,
 };
-use crate::model::{Column, Error, Kind, Result, TableName};
+use crate::model::{
+    Column, Error, Kind, Result, TableName,
+    canonical::{Key, cells},
+};
 
 /// The text lists at most this many differences for each table. The JSON lists all.
 const MAX_LISTED: usize = 100;

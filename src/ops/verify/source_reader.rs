@@ -8,12 +8,14 @@ use std::sync::Arc;
 use ring::hmac;
 use tokio::task::JoinSet;
 
-use super::{
-    canonical::{CanonicalRow, Form, Key},
-    compared_table::{ComparedTable, Sample},
-};
+use super::compared_table::{ComparedTable, Sample};
 use crate::{
-    model::{Column, Error, Result, Value, checkpoint::Range, types::TimePrecision},
+    model::{
+        Column, Error, Result, Value,
+        canonical::{CanonicalRow, Form, Key},
+        checkpoint::Range,
+        types::TimePrecision,
+    },
     service::joined,
     source::selection,
     sqlserver::{
@@ -46,7 +48,7 @@ impl SourceReader {
         let select = |(index, column): (usize, &Column)| {
             let live = live.column(column.source_id()).expect("the compared columns exist in the source");
             let exact = index < compared.key().len() || context.config.time_precision == TimePrecision::Exact;
-            let (transfer, selected, sql_type) = comparison::select(column, &live.name, exact);
+            let (transfer, selected, sql_type) = comparison::select(column, live, exact);
             projection.push(Some(selected), sql_type);
             transfer
         };

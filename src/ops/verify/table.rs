@@ -6,7 +6,6 @@ use tracing::{info, warn};
 
 use super::{
     candidates::{self, Candidate, Candidates},
-    canonical::CanonicalRow,
     catch_up,
     compared_table::{ComparedTable, Sample},
     context::Context,
@@ -18,7 +17,9 @@ use super::{
 };
 use crate::{
     config::{TableOptions, Write},
-    model::{Result, checkpoint::Checkpoint, command::Request, cursor::Mode},
+    model::{
+        Result, canonical::CanonicalRow, checkpoint::Checkpoint, command::Request, cursor::Mode, rejected::RejectedRow,
+    },
     service::status::SnapshotProgress,
     sqlserver::capture,
     targets::{
@@ -51,6 +52,11 @@ pub async fn verify(
     let compared = &source.compared;
     if let left_out @ [_, ..] = &compared.left_out()[..] {
         report.notes.push(format!("not replicated, and so not compared: {}", left_out.join(", ")));
+    }
+    let unpublished = context.checkpoint(compared.name())?.rejected;
+    let of_database = |row: &&RejectedRow| row.database.is_none() || row.database == context.database;
+    for row in unpublished.rows().iter().chain(compared.state.rejected.rows()).filter(of_database) {
+        report.notes.push(format!("the row with {} went to the dead letters: {}", row.key, row.cause));
     }
     let is_reloading =
         compared.state.tenants.iter().zip(&context.database).any(|(it, database)| !it.is_settled(database));

@@ -168,6 +168,7 @@ impl Waiter<'_> {
             let pending = if unready.is_empty() { &tables - &self.answered } else { tables.clone() };
             if pending.is_empty() && unready.is_empty() {
                 survey.databases.require_known(&self.databases)?;
+                survey.require_no_rejected_rows(&self.sink, &tables)?;
                 let nothing = || Error::process(format!("there is no table to wait for in {}", self.databases));
                 return if tables.is_empty() { Err(nothing()) } else { Ok(tables) };
             }

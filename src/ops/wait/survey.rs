@@ -7,7 +7,7 @@ use super::databases::DatabaseSurvey;
 use crate::{
     kafka::journal::Published,
     model::{
-        Databases, Error, Result, TableName,
+        Databases, Error, Kind, Result, TableName,
         binding::SOURCE,
         checkpoint::{Checkpoint, Presence},
         command::{Commands, Request},
@@ -120,7 +120,8 @@ impl Survey {
             let (process, status) = self.status(service, table)?;
             let (fail, verb): (fn(String) -> Error, _) = match status.state {
                 State::Stopped => (Error::table, "stopped"),
-                State::Suspended => (Error::drift, "held at a schema change"),
+                State::Paused => (Error::table, "paused"),
+                State::Suspended | State::Blocked => (Error::drift, "held at a schema change"),
                 _ => return None,
             };
             let is_remedied = remedied_ms(commands, table).is_some_and(|at| process.heartbeat.ts_ms < at + REMEDY_MS);
@@ -137,7 +138,14 @@ impl Survey {
         Error::combine(stops.chain(self.stops_of_databases(tables, commands).take(TABLES_NAMED)))
     }
 
-    /// The same for each chosen database in which a running source has stopped one of the tables.
+    /// Fails if the source or the sink has left rows of the tables out.
+    pub fn require_no_rejected_rows(&self, sink: &str, tables: &BTreeSet<TableName>) -> Result<()> {
+        let statuses = tables.iter().flat_map(|table| [SOURCE, sink].map(|service| self.status(service, table)));
+        let lacking = statuses.flatten().filter(|(_, status)| status.rejected_rows > 0);
+        Error::combine(lacking.filter_map(|(_, status)| Some(Error::new(Kind::Differs, status.detail.as_ref()?))))
+    }
+
+    /// As [`Survey::require_no_stop`], for each chosen database in which a running source has stopped one of the tables.
     fn stops_of_databases(&self, tables: &BTreeSet<TableName>, commands: &Commands) -> impl Iterator<Item = Error> {
         let sources = self.processes.iter().filter(|process| process.is_running());
         let tenants =
@@ -150,6 +158,7 @@ impl Survey {
                 Some((table, State::Suspended)) => Some(Error::drift(format!(
                     "{table} is held at a schema change in {name}. The source reports: {cause}"
                 ))),
+                Some((table, State::Paused)) => Some(Error::table(format!("{table} is paused in {name}"))),
                 Some((table, _)) => {
                     Some(Error::table(format!("{table} is stopped in {name}. The source reports: {cause}")))
                 }
@@ -189,7 +198,7 @@ impl Survey {
         }
         let Some((process, status)) = self.status(SOURCE, table).filter(|(process, _)| process.is_running()) else {
             return Some(String::from(match self.is_source_running() {
-                true => "no running source has it (if it is no longer replicated, run `tailrace destroy TABLE`)",
+                true => "no running source has it. If it is no longer replicated, run `tailrace destroy TABLE`",
                 false => "the source is not running",
             }));
         };
@@ -219,11 +228,14 @@ fn problem(process: &Process, status: &TableStatus) -> Option<String> {
     Some(format!("the {} reports: {first_line}", process.service))
 }
 
-/// When an operator last sent a command that may restart the table.
+/// When an operator last sent a command that may restart the table. A change of any table can have stopped the sink.
 fn remedied_ms(commands: &Commands, table: &TableName) -> Option<i64> {
     let (offset, _) = commands.entries.iter().rfind(|(_, command)| {
-        command.table == *table
-            && matches!(command.request, Request::Snapshot | Request::Settle { .. } | Request::Release { .. })
+        (command.table == *table || matches!(command.request, Request::Settle { .. }))
+            && matches!(
+                command.request,
+                Request::Snapshot | Request::Settle { .. } | Request::Release { .. } | Request::Resume
+            )
     })?;
     commands.timestamp_ms(*offset)
 }

@@ -20,12 +20,20 @@ pub enum State {
     Starting,
     Snapshot,
     Streaming,
+    /// An operator has paused the table.
+    Paused,
+    /// The table needs a read of all its rows, and waits for `snapshot_window`.
+    Waiting,
     /// Running, but the copy lacks something until a person acts.
     Degraded,
     Retrying,
     /// Held at a schema change.
     Suspended,
     Stopped,
+    /// Nothing is wrong with the table itself, but a problem of its whole service, or of the source, holds it up.
+    Blocked,
+    /// The process that last had the table is not running. No process reports this of itself.
+    Down,
     /// The source no longer has a table or a database of this name.
     Dropped,
 }
@@ -43,6 +51,9 @@ pub struct TableStatus {
     pub mode: Option<Mode>,
     #[serde(default)]
     pub progress: Progress,
+    /// How many rows this service has left out of the copy, under `error_allowance`.
+    #[serde(default)]
+    pub rejected_rows: usize,
     /// In the sink: the offset, in the commands topic, of the latest `wait` that the table has satisfied.
     #[serde(default)]
     pub answered_wait: Option<i64>,
@@ -69,7 +80,7 @@ pub struct TenantStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     pub tables: usize,
-    /// The tables that are stopped or held, if the database as a whole is not.
+    /// The tables that are stopped, held or paused, if the database as a whole is not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stopped: Vec<(TableName, State)>,
     /// Changes committed since then may be unread. `None` when it has caught up.
@@ -129,6 +140,10 @@ pub struct LogUse {
 pub struct Status {
     /// The service has finished starting.
     pub ready: bool,
+    /// The process is a `--once` run.
+    pub is_once: bool,
+    /// When the process first reported, if it can send alerts.
+    pub alerts_since_ms: Option<i64>,
     /// The error that blocks every table, if there is one.
     pub service_error: Option<String>,
     /// Why the last status report could not be written to Kafka.
@@ -151,7 +166,12 @@ pub struct Status {
 
 impl State {
     pub fn is_healthy(self) -> bool {
-        matches!(self, State::Starting | State::Snapshot | State::Streaming | State::Dropped)
+        matches!(self, State::Starting | State::Snapshot | State::Streaming | State::Dropped) || self.is_on_hold()
+    }
+
+    /// Whether the table falls behind on purpose.
+    pub fn is_on_hold(self) -> bool {
+        matches!(self, State::Paused | State::Waiting)
     }
 }
 

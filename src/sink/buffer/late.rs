@@ -64,7 +64,7 @@ impl Buffer {
         let Ok(Trailer { metadata, .. }) = Trailer::find(&self.table, record) else { return };
         let Some(index) = decoders.iter().rposition(|(since, _)| *since <= metadata.epoch) else { return };
         let Ok((schema_id, own_layout, mut event)) = decoders[index].1.read(record) else { return };
-        if event.stream != self.stream || !wants(ranges, &event) {
+        if event.stream != self.stream || !wants(ranges, &event) || self.erasures.covers(own_layout, &event) {
             return;
         }
         let before = self.batch.size;

@@ -35,5 +35,6 @@ pub fn first_state(pipeline: &Pipeline, job: &Job, topic: &Topic, siblings: &Sta
         began_at: start.epoch,
         settled_through: siblings.map(|state| state.epoch.max(state.settled_through)).max().unwrap_or(0),
         ..TableState::initial(targets::spec(config), &pipeline.name, &config.name, job.target.clone(), write, start)
+            .with_renames(&job.options.rename)
     })
 }

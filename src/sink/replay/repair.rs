@@ -16,9 +16,9 @@ use super::{
 };
 use crate::{
     config::Write,
-    kafka::journal::{ControlLog, Journal},
+    kafka::journal::{self, ControlLog, Journal},
     model::{Error, Result},
-    sink::{constraints, context::Sink, drift, table::restore},
+    sink::{constraints, context::Sink, drift, erasures::Erasures, table::restore},
     targets::{
         Lease,
         state::{ActualColumns, Stored},
@@ -57,6 +57,10 @@ pub async fn run(
             state.table.reload_remedy()
         )));
     }
+    // The events of those rows would fail again.
+    if let Some(rejected) = state.rejected.error(&state.table) {
+        return Err(Error::table(format!("it cannot be replayed while {rejected}")));
+    }
     if lease.is_ahead(stored, &state).await? {
         return Err(restore::target_is_ahead(stored, &sql.table(&state.target)));
     }
@@ -78,7 +82,9 @@ pub async fn run(
     }
 
     let tenants = TenantHistories::new(&state, &epochs, &job.databases);
-    let reader = RangeReader::new(sink, &state, (&epochs, tenants), &range, sink.pipeline.sink()?.batch_bytes());
+    let mut reader = RangeReader::new(sink, &state, (&epochs, tenants), &range, sink.pipeline.sink()?.batch_bytes());
+    reader.takes_unfit = job.options.error_allowance > 0;
+    reader.erasures = journal::commands(&sink.cluster).await?.with(|commands| Erasures::of(commands, &job.table))?;
     let columns = reader.columns.clone();
     // The staging table is a temporary one of this session, so a replay that dies leaves nothing behind.
     let staging = lease.create_staging(None, &columns).await?;

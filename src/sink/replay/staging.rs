@@ -29,7 +29,7 @@ use crate::{
         control::{ControlEvent, ControlKind},
     },
     service::{Run, blocking},
-    sink::context::Sink,
+    sink::{context::Sink, erasures::Erasures},
     targets::{
         Lease,
         batch::{Batch, Staged, StagedColumn, leaves_out_corrections},
@@ -44,6 +44,9 @@ const SHOW_EVERY: u64 = 1024;
 pub struct RangeReader {
     /// The columns that the staging table needs.
     pub columns: Vec<StagedColumn>,
+    pub erasures: Erasures,
+    /// Events that do not fit the target are left out, as they were when the sink first met them.
+    pub takes_unfit: bool,
     cluster: Arc<Cluster>,
     run: Run,
     /// The control events that the target has gone past.
@@ -107,6 +110,8 @@ impl RangeReader {
         };
         RangeReader {
             columns: lineage::union(&epochs[first..]),
+            erasures: Erasures::default(),
+            takes_unfit: false,
             cluster: sink.cluster.clone(),
             run: sink.run.clone(),
             passed: epochs.iter().map(|epoch| epoch.start.clone()).collect(),
@@ -215,7 +220,7 @@ impl RangeReader {
             .filter(|_| event.stream == self.state.stream);
         let Some(mut epoch) = epoch else { return self.skip_foreign("it belongs to another stream or epoch") };
         verifier.add(message.partition() as usize, message.offset(), record);
-        if epoch.is_abandoned && event.op == Op::Read {
+        if epoch.is_abandoned && event.op == Op::Read || self.erasures.covers(layout, &event) {
             return Ok(0);
         }
         if let Some(tenants) = &mut self.tenants {
@@ -233,6 +238,7 @@ impl RangeReader {
             epoch.batch_context = batch_context;
         }
         let before = epoch.batch.size;
+        epoch.batch.takes_unfit = self.takes_unfit;
         epoch.batch.push(schema_id, layout, &event)?;
         self.events += 1;
         Ok(epoch.batch.size - before)
@@ -251,8 +257,10 @@ impl RangeReader {
 
 impl EpochBatch {
     fn send(&mut self, outbox: &Outbox) -> Result<()> {
+        let staged = self.batch.take().stage()?;
+        let staged = if staged.unfit.is_empty() { staged } else { staged.select(&staged.fitting())? };
         // Sending fails only if the upload has failed, and `stage_into` then reports the upload's error instead.
-        outbox.blocking_send((self.batch.take().stage()?, self.batch_context)).map_err(|_| interrupted())
+        outbox.blocking_send((staged, self.batch_context)).map_err(|_| interrupted())
     }
 }
 

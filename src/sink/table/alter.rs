@@ -9,9 +9,15 @@ use super::{Ended, loader::Loader};
 use crate::{
     kafka::journal::Journal,
     metrics,
-    model::{Error, Result, change::Change, command::Commands, control::ControlEvent, rules::Outcome},
+    model::{
+        Result,
+        change::Change,
+        command::Commands,
+        control::{ControlEvent, pending_dba_statement},
+        rules::Outcome,
+    },
     service::{crash_point, log_change},
-    sink::schema_change::SchemaChange,
+    sink::{context::Stop, schema_change::SchemaChange},
     targets::{Lease, alteration::Alteration, state::ActualColumns},
 };
 
@@ -35,21 +41,24 @@ pub async fn follow(
         let mut lease = context.pool.lease().await?;
         let actual = loader.target.describe(&mut lease, &mut loader.state).await?;
         let by_hand = || change.done_by_hand(sql, &actual).then(|| change.changes.clone());
-        let report = change.report(sql, &actual);
         if let Some(applied) = commands.with(|commands| change.to_apply(commands))?.or_else(by_hand) {
             if change.actions.report && !change.actions.holds() {
-                warn!("{report}");
+                let report = |events: &_| change.report(sql, &actual, pending_dba_statement(events, &event.database));
+                warn!("{}", context.with_events(&known.table, report)?);
             }
             apply(loader, &mut lease, &change, &applied, &actual).await?;
             return Ok(None);
         }
         drop(lease);
 
-        let description = if change.actions.report { report } else { event.headline(&known.shape) };
-        let held = Error::drift(format!("{description}\n{}", change.how_to_settle()));
+        let hold = |commands: &Journal<Commands>| {
+            context.with_events(&known.table, |events| commands.with(|it| change.hold(sql, &actual, events, it)))?
+        };
+        let held = hold(commands)?;
         context.run.status_store.set_failed(&known.table, &held);
         if change.actions.outcome == Some(Outcome::Stop) {
             context.flushes.note_stop();
+            context.stops.lock().push(Stop { state: known.clone(), event: event.clone(), actual });
             return Ok(Some(Ended::StopsAll(held)));
         }
         context.hold_group(loader.group.as_deref(), &known.table, held.kind);
@@ -59,9 +68,12 @@ pub async fn follow(
         if !std::mem::replace(&mut is_logged, true) {
             warn!("{held}");
         }
+        let mut control = context.control.clone();
         while commands.with(|commands| change.to_apply(commands))?.is_none() {
-            if context.wind_down.run_until_cancelled(commands.changed()).await.is_none() {
-                return Ok(Some(Ended::Done));
+            tokio::select! {
+                () = context.wind_down.cancelled() => return Ok(Some(Ended::Done)),
+                () = commands.changed() => {}
+                () = control.changed() => context.run.status_store.set_failed(&known.table, &hold(commands)?),
             }
         }
     }

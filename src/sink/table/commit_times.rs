@@ -43,7 +43,7 @@ pub async fn add_column(pool: &SessionPool, state: &mut TableState) -> Result<()
         None => state.has_commit_times = true,
         Some(cause) => warn!(
             "{}: loading without {COMMITTED_AT}, which cannot be added to its target: {}. To get commit times, have \
-             the table's owner run this, and restart the sink: {statement}",
+             the table's owner run this, and restart the sink:\n    {statement}",
             state.table,
             cause.trim_end_matches('.')
         ),

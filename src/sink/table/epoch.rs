@@ -40,7 +40,11 @@ pub async fn advance(
         true => loader.commit(flush, effects).await,
         false => loader.spill(flush, effects).await,
     };
-    if event.kind == ControlKind::SnapshotEnd && !loader.state.unique.is_empty() {
+    if event.kind == ControlKind::SnapshotEnd && !loader.state.rejected.is_empty() {
+        // The snapshot's last rows may be rejected again, which must be known before the others are forgotten.
+        end_batch(loader, Flush::Due, Vec::new()).await?;
+        loader.state.rejected.sweep(event.sweep.unwrap_or(0), None);
+    } else if event.kind == ControlKind::SnapshotEnd && !loader.state.unique.is_empty() {
         // A stale row may hold a unique value that a snapshot row needs. A load makes stale rows give way only while
         // the state is in the snapshot, so the last snapshot rows are loaded before the state leaves it.
         end_batch(loader, Flush::Due, Vec::new()).await?;

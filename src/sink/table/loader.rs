@@ -31,17 +31,19 @@ use tracing::info;
 
 use super::{
     routing::{self, Flush, Routing},
+    screening::Screening,
     target::TargetTable,
 };
 use crate::{
     config::TableOptions,
     metrics,
-    model::{Kind, Result, TableName, continuity::DigestVerifier},
+    model::{Error, Kind, Result, TableName, continuity::DigestVerifier},
     service::{State, blocking, now_ms},
     sink::{
         buffer::{Buffer, Drained, SharedBuffer},
         context::Context,
         dead_letters,
+        erasures::Erasures,
         groups::Group,
         memory::Reservation,
     },
@@ -69,6 +71,10 @@ pub struct Loader {
     uncommitted: Uncommitted,
     /// The last commit failed, so the next must not hold up other tables by sharing their transaction.
     has_failed: bool,
+    /// The target has refused some row, so each batch is screened until the next commit.
+    is_screening: bool,
+    /// The rows that `erase` has removed, whose events are passed over.
+    pub erasures: Arc<Erasures>,
     /// Events have been committed since the table's progress was last recorded.
     pub has_unrecorded_load: bool,
 }
@@ -141,6 +147,8 @@ impl Loader {
             uncommitted: Uncommitted::new(&affinity),
             buffer: None,
             has_failed: false,
+            is_screening: false,
+            erasures: Arc::default(),
             // An earlier sink may have died between a load and its record.
             has_unrecorded_load: true,
             context,
@@ -176,8 +184,28 @@ impl Loader {
     pub fn open_buffer(&mut self, verifier: DigestVerifier, wake: Arc<Notify>) -> Result<Arc<SharedBuffer>> {
         let is_compacted = verifier.allows_holes;
         let mut buffer = Buffer::new(&self.state, verifier, self.options.error_allowance, &self.context.memory)?;
+        buffer.erasures = self.erasures.clone();
         self.context.with_events(self.table(), |events| buffer.share(&self.state, events, is_compacted))?;
         Ok(self.buffer.insert(SharedBuffer::new(&self.state.topic, wake, buffer)).clone())
+    }
+
+    /// Whether leaving out some rows might get the table past this failure.
+    ///
+    /// A trial has neither the hooks nor the rest of a group, so it could not judge a foreign key. And a hook that runs
+    /// after the commit can raise the same errors as a row.
+    pub fn may_screen(&self, failure: &Error) -> bool {
+        let Loader { state, options, .. } = self;
+        !self.is_screening
+            && options.error_allowance > 0
+            && state.spec().may_refuse_row(failure)
+            && !state.shape.key.is_empty()
+            && !self.group.as_ref().is_some_and(|group| group.has_foreign_keys)
+            && options.post_sql.iter().all(|hook| hook.is_transactional)
+    }
+
+    pub fn start_screening(&mut self) {
+        info!("{}: the target has refused a batch, so it is searched for the rows at fault", self.table());
+        self.is_screening = true;
     }
 
     /// Discards every event that is not committed. Returns whether the table was being consumed.
@@ -275,7 +303,21 @@ impl Loader {
         {
             self.check_target().await?;
         }
-        let rows = blocking(move || batch.map(|batch| batch.stage()).transpose()).await?.zip(route);
+        let mut rows = blocking(move || batch.map(|batch| batch.stage()).transpose()).await?.zip(route);
+        let is_suspect = self.is_screening || !self.state.rejected.is_empty();
+        if let Some((staged, route)) = rows.take_if(|(staged, _)| is_suspect || !staged.unfit.is_empty()) {
+            let mut screening = Screening::new(staged);
+            if self.is_screening {
+                Box::pin(screening.find_refused(&self.context, (&self.stored, &self.state), &route, &self.options))
+                    .await?;
+            }
+            rows = Some((screening.finish(&self.context, &mut self.state, self.options.error_allowance).await?, route));
+        }
+        for effect in &after {
+            if let Effect::SweepDatabase(database, sweep) | Effect::RemoveDatabase(database, sweep) = effect {
+                self.state.rejected.sweep(sweep.below, Some(database));
+            }
+        }
         self.uncommitted.changes.add(&mut self.state, before, rows, after);
         Ok(())
     }
@@ -299,6 +341,7 @@ impl Loader {
             has_foreign_keys: self.group.as_ref().is_some_and(|group| group.has_foreign_keys),
             // A full batch is large, and others wait for its memory.
             alone: self.has_failed || flush == Flush::Full,
+            is_trial: false,
         })
     }
 
@@ -317,6 +360,7 @@ impl Loader {
             info!("{}: loaded {events} events into {}", state.table, state.target);
         }
         self.target.set_definition(definition);
+        self.is_screening &= events == 0;
         self.has_unrecorded_load |= events > 0 || state.epoch != self.stored.state.epoch;
         (self.has_failed, self.stored.version) = (false, self.stored.version + 1);
         self.stored.state.clone_from(&state);
@@ -338,6 +382,12 @@ impl Loader {
         let lost = self.state.continuity.lost.clone();
         self.rewind(None);
         self.state.continuity.lost = lost;
+        self.commit_state(self.state.clone()).await
+    }
+
+    /// Stores `state`, and changes no row. The table must have no uncommitted events.
+    pub async fn commit_state(&mut self, state: TableState) -> Result<()> {
+        self.state = state;
         let Some(load) = self.take_load(Flush::Full) else { return Ok(()) };
         self.context.pool.commit(vec![load]).await.map_err(|failure| failure.error)?;
         (self.stored.version, self.stored.state) = (self.stored.version + 1, self.state.clone());
@@ -356,6 +406,7 @@ impl Loader {
         self.context.run.status_store.update(self.table(), |status| {
             (status.state, status.detail, status.position) = (state, detail, offsets_text(offsets));
             status.events += events;
+            status.rejected_rows = self.state.rejected.rows().len();
             status.progress.reach(topic, offsets);
         });
     }

@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::sync::Notify;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{
-    Ended, continuity::Continuity, epoch, loader::Loader, restore, routing::Flush, tenant_reloads, tenants::Tenants,
+    Ended, continuity::Continuity, epoch, erasing, loader::Loader, restore, routing::Flush, tenant_reloads,
+    tenants::Tenants,
 };
 use crate::{
     kafka::journal::Journal,
@@ -16,6 +17,7 @@ use crate::{
         cut::{self, Limit, SourcePosition},
         groups,
         progress::Answers,
+        renaming,
         set_aside::Limits,
         write_mode,
     },
@@ -37,6 +39,8 @@ pub struct Member {
     first_version: i64,
     /// The offset of the latest `wait` command that the table has satisfied.
     answered_wait: Option<i64>,
+    /// How far the commands topic has been searched for erasures.
+    commands_seen: i64,
     /// Empty unless many databases share the table.
     pub tenants: Tenants,
 }
@@ -56,6 +60,7 @@ impl Member {
             topic_end: (0, Vec::new()),
             first_version: 0,
             answered_wait: None,
+            commands_seen: 0,
             tenants: Tenants::default(),
         }
     }
@@ -67,11 +72,26 @@ impl Member {
         write_mode::check(&loader.state, &loader.options, None)?;
         self.check_topic().await?;
         let loader = &mut self.loader;
+        if let Some(state) = renaming::follow(&loader.context.pool, &loader.state, &loader.options.rename).await? {
+            loader.commit_state(state).await?;
+        }
+        renaming::unmatched(&loader.state)
+            .filter(|_| loader.options.named_exactly)
+            .for_each(|it| warn!("{}: {it}", loader.table()));
         if let Some(state) = restore::check(&loader.context.pool, loader.stored(), &loader.state).await? {
             loader.state = state;
             loader.commit(Flush::Due, Vec::new()).await?;
         }
-        Ok(())
+        erasing::catch_up(loader).await
+    }
+
+    /// Whether an `erase` command has come since the table was opened.
+    pub fn has_new_erasure(&mut self) -> Result<bool> {
+        let Member { loader, commands_seen, .. } = self;
+        loader.context.commands.with(|commands| {
+            std::mem::replace(commands_seen, commands.next_offset()) != commands.next_offset()
+                && erasing::outstanding(commands, &loader.state).next().is_some()
+        })
     }
 
     pub async fn check_topic(&mut self) -> Result<()> {

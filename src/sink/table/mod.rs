@@ -6,8 +6,8 @@
 //!
 //! | When | Modules |
 //! |---|---|
-//! | Before consuming | `withheld`, `continuity`, `restore`, `target`, `commit_times` |
-//! | At a flush | `flush`, and `loader` with `routing` and `retry` |
+//! | Before consuming | `withheld`, `continuity`, `restore`, `erasing`, `target`, `commit_times` |
+//! | At a flush | `flush`, and `loader` with `routing`, `retry` and `screening` |
 //! | At a control event | `epoch`, and `alter` if the schema changes |
 //! | With many databases | `tenants` for their cuts, and `tenant_reloads` for their control events |
 //! | After a stop | `reload` |
@@ -16,6 +16,7 @@ mod alter;
 mod commit_times;
 mod continuity;
 mod epoch;
+mod erasing;
 mod flush;
 mod loader;
 mod member;
@@ -24,6 +25,7 @@ mod reload;
 pub mod restore;
 mod retry;
 mod routing;
+mod screening;
 mod target;
 mod task;
 mod tenant_reloads;

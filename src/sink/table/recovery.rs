@@ -125,6 +125,10 @@ async fn load(mut task: Task) -> Result<Ended> {
             Ok(Outcome::Ended(ended)) => Some(ended),
             Ok(Outcome::Rewind) => None,
             Err(failure) if failure.kind == Kind::Retry => retry(&mut task, &mut backoff, failure.at(&table)).await?,
+            Err(failure) if task.members[task.blamed].loader.may_screen(&failure) => {
+                task.members[task.blamed].loader.start_screening();
+                None
+            }
             Err(failure) if stops_table(&failure) => stop_or_skip(&mut task, failure, was_consuming).await?,
             Err(failure) => return Err(failure.at(&table)),
         };

@@ -31,7 +31,7 @@ pub async fn skip_to(loader: &mut Loader, reload: &ControlEvent) -> Result<()> {
         tenants: old.tenants.as_ref().map(|tenants| TenantsState::of(tenants.only.clone())),
         skipped_to: Some(reload.epoch),
         continuity: SinkContinuity { control: Some(ControlId::of(reload)), ..SinkContinuity::default() },
-        ..context.initial_state(&old.target, write, reload)
+        ..context.initial_state(&old.target, write, reload).with_renames(&loader.options.rename)
     };
     if !exists {
         loader.state = fresh;
@@ -66,6 +66,7 @@ fn reposition(state: &mut TableState, old: &TableState, fresh: TableState, seq: 
         effects.extend(old.write.is_keyed().then_some(Effect::ResetSeq { key_since: old.key_since }));
         state.key_since =
             old.key_since.map(|since| if old.write == Write::History { since - EARLIER_STREAM } else { 0 });
+        state.rejected = Default::default();
         state.snapshot_from.take_if(|_| state.stream != old.stream);
         (state.last_snapshot, state.settled_through, state.began_at) = (None, 0, 0);
     }

@@ -115,6 +115,9 @@ impl Task {
             if self.yields_to_replay()? {
                 return done;
             }
+            if self.members.iter_mut().try_fold(false, |is_any, it| Ok::<_, Error>(is_any | it.has_new_erasure()?))? {
+                return Ok(Outcome::Rewind);
+            }
             // No one commit lies before a fault in a shared table, so it stops as the last flush has left it.
             if give_up_at.is_some_and(|at| at <= Instant::now()) || self.is_shared() && self.fault().is_some() {
                 return self.fault().map_or(done, Err);
@@ -342,7 +345,7 @@ impl Task {
                 false
             }
             _ if is_last || has_fault => self.commit(Flush::Due).await.map(|()| true)?,
-            _ if !self.is_worth_trying() => false,
+            _ if !self.is_worth_trying()? => false,
             _ if !self.try_commit(Flush::Due).await? => return Ok(Some(Outcome::Rewind)),
             _ => true,
         };
@@ -406,9 +409,13 @@ impl Task {
         self.members.iter().flat_map(Member::offsets).collect()
     }
 
-    /// False while a rejected batch has gained no event. After a while, the table then shows as stopped.
-    fn is_worth_trying(&mut self) -> bool {
+    /// False while a rejected batch has gained no event. After a while, the table then shows as stopped, or fails if
+    /// it may leave the conflicting rows out.
+    fn is_worth_trying(&mut self) -> Result<bool> {
         if let Some((failure, is_new)) = self.retry.overdue(Instant::now()) {
+            if self.members[self.blamed].loader.may_screen(&failure) {
+                return Err(failure);
+            }
             let table = self.members[self.blamed].loader.table();
             let failure = failure.at(format!("{table} stopped, unless later events resolve this conflict"));
             self.context.run.status_store.set_failed(table, &failure);
@@ -416,7 +423,7 @@ impl Task {
                 error!("{failure}");
             }
         }
-        self.retry.is_worth_trying(&self.offsets())
+        Ok(self.retry.is_worth_trying(&self.offsets()))
     }
 
     /// Like [`Task::commit`], but returns false if a unique index has rejected the batch and later events may help.

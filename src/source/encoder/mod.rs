@@ -2,13 +2,17 @@
 
 pub mod debezium;
 mod plan;
+mod rejecting;
 
 pub use debezium::DebeziumPlan;
 pub use plan::{Cells, Plan, hash_key};
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicI64, Ordering},
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
 };
 
 use self::debezium::DebeziumEncoder;
@@ -23,7 +27,11 @@ use crate::{
     },
     kafka::publisher::Events,
     metrics,
-    model::{Error, Result, Value, checkpoint::KeyCharset},
+    model::{
+        Result, Value,
+        checkpoint::KeyCharset,
+        rejected::{Fault, RejectedRows},
+    },
     service::now_ms,
     source::limits::BATCH_BYTES,
     sqlserver::{Row, projection::Cell},
@@ -40,11 +48,14 @@ pub struct Encoder {
     /// The `seq` of the next event. The parallel readers of a snapshot round share it.
     next_seq: Arc<AtomicI64>,
     published_ms: i64,
+    /// The ids of the rows that are left out of the copy, as far as this encoder knows.
+    rejected: HashSet<u64>,
 }
 
 impl Encoder {
-    pub fn new(plan: Arc<Plan>, next_seq: Arc<AtomicI64>) -> Self {
+    pub fn new(plan: Arc<Plan>, next_seq: Arc<AtomicI64>, rejected: &RejectedRows) -> Self {
         Self {
+            rejected: rejected.rows().iter().map(|row| row.id).collect(),
             debezium: plan.debezium.clone().map(DebeziumEncoder::new),
             plan,
             next_seq,
@@ -67,8 +78,13 @@ impl Encoder {
 
     /// Fills the before image with the row's key, and NULL in every other field.
     pub fn fill_key(&mut self, row: Cells<'_>) -> Result<()> {
+        self.encode_key(Side::Before, row)
+    }
+
+    fn encode_key(&mut self, side: Side, row: Cells<'_>) -> Result<()> {
         let plan = self.plan.clone();
-        self.encode(Side::Before, row, |index| plan.is_source_key[index].then_some((row.row, index)))
+        let encoded = self.encode(side, row, |index| plan.is_source_key[index].then_some((row.row, index)));
+        encoded.map_err(|fault| plan.bad_row(row, &fault))
     }
 
     /// Fills an image. For each field, `pick` gives the row and the projection's index to take it from, or `None` for
@@ -79,10 +95,11 @@ impl Encoder {
         row: Cells<'_>,
         pick: impl Fn(usize) -> Option<(&'a Row, usize)>,
     ) -> Result<()> {
-        match row.projection.oversize(row.row) {
-            Some(largest) => Err(self.plan.too_large(row, largest)),
+        let encoded = match row.projection.oversize(row.row) {
+            Some(largest) => Err(self.plan.too_large(largest)),
             None => self.encode(side, row, pick),
-        }
+        };
+        encoded.or_else(|fault| self.keep_only_key(side, row, fault))
     }
 
     fn encode<'a>(
@@ -90,7 +107,7 @@ impl Encoder {
         side: Side,
         row: Cells<'_>,
         pick: impl Fn(usize) -> Option<(&'a Row, usize)>,
-    ) -> Result<()> {
+    ) -> Result<(), Fault> {
         let plan = &*self.plan;
         let image = match side {
             Side::Before => &mut self.before,
@@ -106,7 +123,7 @@ impl Encoder {
                     metrics::TEXT_REPLACED.add(&plan.table, 1);
                     Value::Text(text)
                 }
-                Cell::Lossy(_) => return Err(invalid_text(plan, row, field)),
+                Cell::Lossy(_) => return Err(invalid_text(field)),
             };
             if plan.needs_serialized(&plan.columns[index])
                 && let Some(Value::Bytes(bytes)) = pick(index).map(|(picked, at)| row.projection.serialized(picked, at))
@@ -124,12 +141,9 @@ impl Encoder {
                 true => image.push(field, Value::Text(&plan.hash(value))),
                 false => image.push(field, value),
             };
-            pushed.map_err(|cause| {
-                plan.bad_row(
-                    row,
-                    &format!("cannot be encoded at its column `{}`: {cause}", field.name),
-                    "choose another `key`",
-                )
+            pushed.map_err(|cause| Fault {
+                problem: format!("cannot be encoded at its column `{}`: {cause}", field.name),
+                remedy: "choose another `key`".to_owned(),
             })?;
         }
         Ok(())
@@ -152,11 +166,16 @@ impl Encoder {
 
     /// The half of [`Encoder::emit`] that writes Debezium's records. They belong to the next of our own events.
     pub fn emit_debezium(&mut self, op: Op, with_before: bool, commit: &Commit, row: Cells<'_>) -> Result<()> {
-        self.write_debezium(op, with_before, commit).map_err(|it| self.plan.bad_row(row, &it.problem, &it.remedy))
+        let written = self.write_debezium(op, with_before, commit);
+        written.map_err(|Unwritable { problem, remedy }| self.plan.bad_row(row, &Fault { problem, remedy }))
     }
 
     /// The other half.
     pub fn emit_own(&mut self, op: Op, with_before: bool, commit: &Commit, row: Cells<'_>) -> Result<()> {
+        if let Some(fault) = self.after.fault.as_deref().filter(|_| op != Op::Delete) {
+            return self.reject(row, &fault.clone());
+        }
+        let with_before = with_before && (op == Op::Delete || self.before.fault.is_none());
         if self.write_own(op, with_before, commit) {
             // A batch that is full is published at once, so that the memory is freed soon.
             if self.events.size() >= BATCH_BYTES {
@@ -165,7 +184,8 @@ impl Encoder {
             return Ok(());
         }
         let images = with_before.then_some(&self.before).into_iter().chain((op != Op::Delete).then_some(&self.after));
-        Err(self.plan.too_large(row, images.map(Image::largest).max_by_key(|(_, size)| *size).unwrap_or_default()))
+        let fault = self.plan.too_large(images.map(Image::largest).max_by_key(|(_, size)| *size).unwrap_or_default());
+        self.emit_oversized(op, with_before, commit, row, &fault)
     }
 
     /// The time that all events of a batch are said to be published at.
@@ -214,10 +234,15 @@ impl Encoder {
         };
         if size > plan.limit.bytes {
             self.events.truncate(count);
-        } else if let Some(fields) = &plan.entry_format {
+            return false;
+        }
+        if let Some(fields) = &plan.entry_format {
             fields.note_event(keyed, op == Op::Delete, &mut self.events.key_digests);
         }
-        size <= plan.limit.bytes
+        if !self.rejected.is_empty() {
+            self.note_written(rejecting::row_id(keyed, plan));
+        }
+        true
     }
 
     /// Takes the events, and frees the memory of any very large image.
@@ -247,11 +272,11 @@ pub struct Commit {
     pub utc_ms: Option<i64>,
 }
 
-fn invalid_text(plan: &Plan, row: Cells<'_>, field: &Field) -> Error {
+fn invalid_text(field: &Field) -> Fault {
     let problem = format!("holds half of a surrogate pair in its column `{}`, which is not valid Unicode", field.name);
     let remedy = match field.in_key {
         true => "choose another `key`",
         false => "set invalid_text = \"replace\" for the table to put U+FFFD in its place",
     };
-    plan.bad_row(row, &problem, remedy)
+    Fault { problem, remedy: remedy.to_owned() }
 }

@@ -13,12 +13,13 @@ use crate::{
         Column, Error, Result, TableName, Value,
         checkpoint::{Checkpoint, KeyCharset},
         cursor::Mode,
+        rejected::{self, Fault},
     },
     source::{context::Context, state_store::entry::EntryFormat},
     sqlserver::{
         Row,
         catalog::LiveTable,
-        projection::{Projection, expression, reference},
+        projection::{Projection, expression},
     },
 };
 
@@ -40,6 +41,9 @@ pub struct Plan {
     pub(super) partitions: usize,
     pub(super) limit: EventLimit,
     pub(super) invalid_text: InvalidText,
+    /// The table's `error_allowance`. `None` if no row can be left out: a table with no key could not say which, and
+    /// the consumers of Debezium's topics would not learn of it.
+    pub(super) allowance: Option<u64>,
     reload_remedy: String,
     /// The widest kind of text among the keys that have been encoded with this plan.
     key_charset: Mutex<KeyCharset>,
@@ -62,6 +66,8 @@ impl Plan {
             partitions: checkpoint.ends.len(),
             limit: EventLimit::of(&context.cluster, &checkpoint.topic),
             invalid_text: options.invalid_text,
+            allowance: (!shape.key.is_empty() && context.pipeline.debezium.is_none())
+                .then_some(options.error_allowance),
             reload_remedy: checkpoint.name().reload_remedy(),
             key_charset: Mutex::default(),
         })
@@ -120,7 +126,7 @@ impl Plan {
 
     /// A projection of the layout's fields from the table itself.
     pub fn of_table(&self, first_cell: usize, live: &LiveTable) -> Projection {
-        self.projection(first_cell, live, |id| Some(reference(&live.column(id)?.name)))
+        self.projection(first_cell, live, |id| Some(live.column(id)?.value()))
     }
 
     /// The indexes of the fields that hold the key's original columns, not their companions, in key order.
@@ -157,16 +163,26 @@ impl Plan {
         self.source_key().zip(indexes).map(format_field).collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn bad_row(&self, row: Cells<'_>, problem: &str, remedy: &str) -> Error {
+    pub(super) fn bad_row(&self, row: Cells<'_>, Fault { problem, remedy }: &Fault) -> Error {
         let key = self.show_key(row, self.source_key());
         let which = if key.is_empty() { "a row".to_owned() } else { format!("the row with {key}") };
-        Error::table(format!("{which} {problem}. Correct the row and {}, or {remedy}", self.reload_remedy))
+        let advice = self.allowance.map(|it| format!(" {}.", rejected::allowance_advice(it))).unwrap_or_default();
+        Error::table(format!(
+            "{which} {problem}.{advice} To go on, {remedy}. Or correct the row, and {}",
+            self.reload_remedy
+        ))
     }
 
-    pub(super) fn too_large(&self, row: Cells<'_>, (index, size): (usize, usize)) -> Error {
+    pub(super) fn too_large(&self, (index, size): (usize, usize)) -> Fault {
         let (column, limit) = (&self.layout().fields[index % self.columns.len()].name, &self.limit);
-        let problem = format!("makes an event larger than {limit}: its column `{column}` holds {size} bytes");
-        self.bad_row(row, &problem, &format!("put the column in exclude_columns, or {}", limit.remedy))
+        Fault {
+            problem: format!("makes an event larger than {limit}: its column `{column}` holds {size} bytes"),
+            remedy: format!("put the column in exclude_columns, or {}", limit.remedy),
+        }
+    }
+
+    pub(super) fn may_reject(&self) -> bool {
+        self.allowance > Some(0)
     }
 }
 

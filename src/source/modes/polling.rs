@@ -60,7 +60,7 @@ pub async fn validate_description(table: &Table<'_>) -> Result<Option<String>, I
         return Err(Interrupt::Stale);
     }
     if let Some(text) = &table.live.query
-        && query::columns(server, text).await? != table.live.columns
+        && !query::columns(server, text).await?.iter().eq(table.live.own_columns())
     {
         return Err(Interrupt::Stale);
     }

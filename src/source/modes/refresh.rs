@@ -27,7 +27,7 @@ impl RefreshReader {
         let since = Duration::from_millis((now_ms() - table.checkpoint.snapshot_ended_ms).unsigned_abs());
         let left = self.interval.saturating_sub(since);
         let is_due = if table.task.goal.is_some() { table.task.reloads == 0 } else { left.is_zero() };
-        if is_due && table.checkpoint.snapshot.is_none() {
+        if is_due && table.checkpoint.snapshot.is_none() && table.may_read_all("refresh").await? {
             epochs::start_snapshot(table, Reason::Refresh).await?;
         }
         Ok(left)

@@ -4,7 +4,7 @@ mod features;
 pub mod masking;
 pub mod mode;
 
-pub use mode::watermark_candidates;
+pub use mode::{watermark_candidates, watermark_columns};
 
 use std::collections::BTreeMap;
 
@@ -39,10 +39,14 @@ pub struct Inspection {
 }
 
 pub async fn describe(server: &Server, entry: Entry, options: &TableOptions) -> Result<LiveTable> {
-    match &options.query {
-        Some(text) => query::describe(server, text.clone(), query::entry(&entry.name)).await,
-        None => catalog::describe(server, entry).await,
+    let mut live = match &options.query {
+        Some(text) => query::describe(server, text.clone(), query::entry(&entry.name)).await?,
+        None => catalog::describe(server, entry).await?,
+    };
+    for (name, expression) in &options.add_columns {
+        catalog::add_column(server, &mut live, name, expression).await.map_err(|error| error.at("add_columns"))?;
     }
+    Ok(live)
 }
 
 /// Describes a selected table, and checks it in full, as for a table that has not been read yet.
@@ -91,8 +95,7 @@ pub async fn inspect_whole(
     let Inspection { live, mode, shape, findings, .. } = &mut inspection;
     let instance = live.instances.last().filter(|_| mode.is_cdc());
     let mut missing = Vec::new();
-    if let Some(instance) = instance.filter(|instance| live.columns.iter().any(|column| !instance.captures(column.id)))
-    {
+    if let Some(instance) = instance.filter(|instance| live.own_columns().any(|column| !instance.captures(column.id))) {
         let history = capture::ddl_history(server, &instance.id).await?;
         missing = ddl_text::added_columns(
             live,

@@ -11,7 +11,7 @@ use crate::{
     sqlserver::{
         Server, access, capture,
         catalog::{
-            self, Database, LiveTable,
+            self, Database, LiveColumn, LiveTable,
             features::{self, Obstacles},
         },
         platform::Platform,
@@ -90,7 +90,7 @@ pub async fn choose(
             let tracking = enable_tracking(database, live).join(" ");
             problem = problem.or(match entry.tracked_since {
                 Some(_) => "set mode = \"change_tracking\"".to_owned(),
-                None => format!("for mode = \"change_tracking\", which is off too: {tracking}"),
+                None => format!("for mode = \"change_tracking\", which is off too:\n    {tracking}"),
             });
         }
         findings.push(if offers_others { problem.or(format!("set {}", polled())) } else { problem });
@@ -138,18 +138,29 @@ fn grant_tracking(database: &Database, live: &LiveTable) -> String {
     setup::grant_on("VIEW CHANGE TRACKING", &quote::table(&live.entry.name), &database.server_info.user)
 }
 
-/// A phrase for a message that lists the columns which could be a watermark.
+/// The columns that could be a watermark, the best first. A time counts only if its name says that it follows writes,
+/// since most times, such as a date of birth, do not.
+pub fn watermark_columns(live: &LiveTable) -> Vec<&LiveColumn> {
+    let rank = |column: &LiveColumn| {
+        let is_named = |words: &[&str]| words.iter().any(|word| column.name.to_lowercase().contains(word));
+        match column.sql_type.and_then(Scale::of)? {
+            Scale::RowVersion => Some(0),
+            Scale::Integer => column.is_identity.then_some(3),
+            Scale::TimeOfDay => None,
+            _ if is_named(&["modif", "updat", "chang", "edit", "touch", "written"]) => Some(1),
+            _ => is_named(&["creat", "insert", "logged", "stamp"]).then_some(2),
+        }
+    };
+    let mut columns: Vec<&LiveColumn> = live.own_columns().filter(|column| rank(column).is_some()).collect();
+    columns.sort_by_key(|column| rank(column));
+    columns
+}
+
+/// A phrase for a message that lists them.
 pub fn watermark_candidates(live: &LiveTable) -> String {
-    let could_serve = live.columns.iter().filter(|column| match column.sql_type.and_then(Scale::of) {
-        Some(Scale::Integer) => column.is_identity,
-        Some(Scale::TimeOfDay) | None => false,
-        Some(_) => true,
-    });
-    let names: Vec<&str> = could_serve.map(|column| column.name.as_str()).collect();
-    if names.is_empty() {
-        "it has no rowversion, time or identity column".to_owned()
-    } else {
-        format!("`watermark` could be {}", names.join(", "))
+    match &Vec::from_iter(watermark_columns(live).iter().map(|column| column.name.as_str()))[..] {
+        [] => "no column looks like one: it has no rowversion, identity, or time of the last write".to_owned(),
+        names => format!("`watermark` could be {}", names.join(", ")),
     }
 }
 
@@ -169,7 +180,7 @@ async fn cdc_problem(
         let hidden = Finding::problem(format!(
             "this login may not read the table's changes. It needs SELECT on every captured column, and to be in the \
              capture instance's gating role if there is one: ALTER ROLE <role_name in cdc.change_tables> ADD MEMBER {}; \
-             `tailrace check --sql` writes a script that does both",
+             for a script that does both, run `tailrace check --sql`",
             quote::bracket(user)
         ));
         return Ok(Some(hidden.after_lookup()));
@@ -223,7 +234,7 @@ pub fn watermark(live: &LiveTable, options: &TableOptions) -> Result<Watermark> 
     let name = options.watermark.as_ref().ok_or_else(|| {
         Error::table(format!("mode = \"watermark\" needs `watermark`: {}", watermark_candidates(live)))
     })?;
-    let column = selection::find(live, "watermark", name)?;
+    let column = selection::find_own(live, "watermark", name)?;
     if selection::is_secret(column, options) {
         return Err(Error::table("the watermark is kept in checkpoints, so it cannot be an excluded or hashed column"));
     }

@@ -14,7 +14,7 @@ pub fn lists(names: &[String], name: &str) -> bool {
 /// it, so it is left out unless the pipeline file names it.
 pub fn is_wanted(column: &LiveColumn, options: &TableOptions) -> bool {
     let is_withheld = |name: &String| !options.chooses(name) || lists(&options.hash_columns, name);
-    let is_named = || options.columns.is_some() || lists(&options.hash_columns, &column.name);
+    let is_named = || column.added.is_some() || options.columns.is_some() || lists(&options.hash_columns, &column.name);
     options.chooses(&column.name) && (!column.inputs.iter().any(is_withheld) || is_named())
 }
 
@@ -35,4 +35,13 @@ pub fn find<'a>(live: &'a LiveTable, option: &str, name: &str) -> Result<&'a Liv
         let hint = did_you_mean(name, live.columns.iter().map(|column| &column.name));
         Error::table(format!("`{option}` names the column `{name}`, which the table does not have.{hint}"))
     })
+}
+
+/// As [`find`], for an option that needs a column by which the server can look rows up.
+pub fn find_own<'a>(live: &'a LiveTable, option: &str, name: &str) -> Result<&'a LiveColumn> {
+    let column = find(live, option, name)?;
+    match column.added {
+        Some(_) => Err(Error::table(format!("`{option}` cannot name `{name}`, which comes from add_columns"))),
+        None => Ok(column),
+    }
 }

@@ -58,6 +58,7 @@ pub fn unfit_to_identify(live: &LiveTable, column: &LiveColumn) -> Option<&'stat
         (Origin::Damaged, _) => {
             "has another code page than the database's, so CDC damages its text. Make it nvarchar, or choose another mode"
         }
+        (_, None) if column.added.is_some() => "reads a computed column, which a change row lacks",
         (_, None) => "is computed, and this login needs VIEW DEFINITION to read its formula",
         (_, Some(_)) => "is computed, and a change row is not enough to compute it",
     })

@@ -1,7 +1,7 @@
 //! Works out a table's shape, which is the columns and the key of its events, and the index that a snapshot follows.
 
 use super::{
-    columns::{find, is_secret, is_wanted, lists},
+    columns::{find, find_own, is_secret, is_wanted, lists},
     origin,
 };
 use crate::{
@@ -35,7 +35,7 @@ pub fn shape(
         let unreliable = |column: &&LiveColumn| {
             column.computed || !is_captured(column) || column.is_large() || column.has_own_code_page
         };
-        if let Some(column) = live.columns.iter().filter(unreliable).find(|column| mentions(filter, &column.name)) {
+        if let Some(column) = live.own_columns().filter(unreliable).find(|column| mentions(filter, &column.name)) {
             return Err(Error::table(format!(
                 "`where` uses the column `{}`, which change rows do not always hold: it is computed, large, not captured, \
                  or in another code page than the database's",
@@ -47,8 +47,16 @@ pub fn shape(
     let is_captured_or_pending = |column: &LiveColumn| is_captured(column) || missing.contains(&column.id);
     let mut columns = Vec::new();
     for column in live.columns.iter().filter(|column| is_wanted(column, options)) {
-        if !is_captured_or_pending(column) || !live.inputs(column).all(is_captured_or_pending) {
-            continue;
+        let lacking = live.inputs(column).find(|input| !is_captured_or_pending(input));
+        match lacking {
+            Some(input) if column.added.is_some() => {
+                return Err(Error::table(format!(
+                    "add_columns: `{}` reads the column `{}`, which the capture instance lacks",
+                    column.name, input.name
+                )));
+            }
+            _ if lacking.is_some() || column.added.is_none() && !is_captured_or_pending(column) => continue,
+            _ => {}
         }
         // A computed column needs only its inputs in the change table.
         let captured = if column.computed { live.inputs(column).all(is_captured) } else { is_captured(column) };
@@ -104,7 +112,7 @@ fn add_companions(live: &LiveTable, shape: &mut Shape) {
 }
 
 pub fn configured_key(live: &LiveTable, options: &TableOptions) -> Result<Option<Vec<i32>>> {
-    options.key.as_ref().map(|names| names.iter().map(|name| Ok(find(live, "key", name)?.id)).collect()).transpose()
+    options.key.as_ref().map(|names| names.iter().map(|name| Ok(find_own(live, "key", name)?.id)).collect()).transpose()
 }
 
 pub fn primary_key(live: &LiveTable) -> Vec<i32> {
@@ -167,7 +175,7 @@ pub fn paging_in(live: &LiveTable, options: &TableOptions, order: Option<&str>) 
     let whole = Keyset::whole(live, options.filter.as_deref());
     let is_public = |id: i32| live.column(id).is_some_and(|column| !is_secret(column, options));
     if let Some(name) = &options.split_by {
-        let column = find(live, "split_by", name)?;
+        let column = find_own(live, "split_by", name)?;
         let sortable = column.sql_type.is_some_and(|sql_type| !sql_type.is_large());
         let keyset = whole.on(live, [(column.id, false)], false).filter(|_| sortable && is_public(column.id));
         return keyset.ok_or_else(|| {

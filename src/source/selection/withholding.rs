@@ -139,7 +139,7 @@ fn check_new_columns(live: &LiveTable, options: &TableOptions, checkpoint: &Chec
         let was = Secrecy::of_former(former, options);
         if was > Secrecy::Clear
             && live.columns.iter().all(|column| hashed(&column.name) != *former)
-            && let Some(column) = live.columns.iter().filter(is_new).find(|column| !is_secret(column, options))
+            && let Some(column) = live.own_columns().filter(is_new).find(|column| !is_secret(column, options))
         {
             return Err(Error::table(format!(
                 "an excluded or hashed column is gone, and the new column `{}` may be the same one. {}",

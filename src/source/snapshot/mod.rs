@@ -86,7 +86,7 @@ async fn read_round(table: &mut Table<'_>, mode: &mut ModeReader, has_turn: bool
     let next_seq = Arc::new(AtomicI64::new(table.checkpoint.next_seq));
     let mut readers = JoinSet::new();
     for (index, range) in ranges.iter().flatten().take(width).enumerate() {
-        let encoder = Encoder::new(plan.clone(), next_seq.clone());
+        let encoder = Encoder::new(plan.clone(), next_seq.clone(), &table.checkpoint.rejected);
         match keyset.unique {
             true => readers.spawn(round.clone().read_pages(index, keyset.pages(range), encoder)),
             false => readers.spawn(round.clone().read_whole(index, keyset.read(&round.projection, range), encoder)),
@@ -96,8 +96,10 @@ async fn read_round(table: &mut Table<'_>, mode: &mut ModeReader, has_turn: bool
 
     let (mut arrived, mut is_partial) = (Vec::new(), vec![false; ranges.len()]);
     while table.await_server(arrivals.recv_many(&mut arrived, width)).await > 0 {
+        table.task.check_not_paused()?;
         mode.validate(table).await?;
-        for Chunk { range, events, reached } in arrived.drain(..) {
+        for Chunk { range, mut events, reached } in arrived.drain(..) {
+            table.record_rejections(&mut events).await?;
             is_partial[range] = reached.is_some() && !keyset.unique;
             match (reached, &mut ranges[range]) {
                 (Some(_), _) if !keyset.unique => {}
@@ -132,9 +134,11 @@ pub async fn publish_rows(
     let (context, bound_columns) = (table.context.clone(), Vec::new());
     let round = Arc::new(Round { context, projection, bound_columns, locks_rows: true, chunks });
     let mut reader = JoinSet::new();
-    reader.spawn(round.read_whole(0, statement, Encoder::new(table.plan().await?, next_seq.clone())));
-    while let Some(Chunk { events, .. }) = arrivals.recv().await {
+    let encoder = Encoder::new(table.plan().await?, next_seq.clone(), &table.checkpoint.rejected);
+    reader.spawn(round.read_whole(0, statement, encoder));
+    while let Some(Chunk { mut events, .. }) = arrivals.recv().await {
         mode.validate(table).await?;
+        table.record_rejections(&mut events).await?;
         table.checkpoint.next_seq = next_seq.load(Ordering::Relaxed);
         table.publish(events).await?;
     }

@@ -6,7 +6,9 @@
 mod backpressure;
 mod partitions;
 mod progress;
+mod rejected;
 mod task_state;
+mod window;
 
 pub(crate) use backpressure::publish_or_release_locks;
 pub use task_state::TaskState;
@@ -67,12 +69,15 @@ pub struct Table<'a> {
     dirty_since: Option<Instant>,
     /// The last batch had events. A sink may be waiting for the checkpoint that follows, in order to load them.
     pub has_fresh_events: bool,
+    /// Says which read has been put off since the last poll began, if any.
+    pub awaited_window: Option<String>,
 }
 
 impl<'a> Table<'a> {
     pub fn new(task: &'a mut TaskState, live: LiveTable, checkpoint: &'a mut Checkpoint) -> Self {
         let (context, partitions) = (task.context.clone(), PartitionSampler::default());
-        Self { task, context, live, checkpoint, partitions, plan: None, dirty_since: None, has_fresh_events: false }
+        let (plan, dirty_since, awaited_window) = (None, None, None);
+        Self { task, context, live, checkpoint, partitions, plan, dirty_since, has_fresh_events: false, awaited_window }
     }
 
     pub async fn plan(&mut self) -> Result<Arc<Plan>> {
@@ -95,7 +100,8 @@ impl<'a> Table<'a> {
     }
 
     pub async fn encoder(&mut self) -> Result<Encoder> {
-        let mut encoder = Encoder::new(self.plan().await?, Arc::new(self.checkpoint.next_seq.into()));
+        let mut encoder =
+            Encoder::new(self.plan().await?, Arc::new(self.checkpoint.next_seq.into()), &self.checkpoint.rejected);
         if let Some((debezium, state)) = encoder.debezium.as_mut().zip(self.checkpoint.debezium.as_ref()) {
             debezium.handover.clone_from(&state.handover);
         }
@@ -112,6 +118,9 @@ impl<'a> Table<'a> {
         encoder: &mut Encoder,
         advance: impl FnOnce(&mut Checkpoint),
     ) -> Result<(), Interrupt> {
+        self.task.check_not_paused()?;
+        let has_content = encoder.events.count() > 0 || !encoder.events.outcomes.is_empty();
+        self.record_rejections(&mut encoder.events).await?;
         let before = self.checkpoint.cursor.clone();
         advance(self.checkpoint);
         if let (Some(debezium), Some(state), Cursor::Cdc(cursor)) =
@@ -121,7 +130,7 @@ impl<'a> Table<'a> {
             state.handover.clone_from(&debezium.handover);
         }
         self.task.backoff.succeeded();
-        if encoder.events.count() > 0 {
+        if has_content {
             self.checkpoint.next_seq = encoder.next_seq();
             self.publish(encoder.take_events()).await?;
         } else if self.checkpoint.cursor != before {
@@ -268,17 +277,23 @@ impl<'a> Table<'a> {
             rows: snapshot.rows,
             estimate: self.live.estimated_rows.max(snapshot.rows),
         });
-        let detail = self.degradation().map(|cause| format!("{} is degraded: {cause}", self.task.name));
+        let rejected = self.checkpoint.rejected.error(&self.task.name).map(|error| error.message);
+        let cause =
+            self.degradation().into_iter().chain(rejected).reduce(|one, other| format!("{one}\n  Also, {other}"));
+        let detail = cause.map(|cause| format!("{} is degraded: {cause}", self.task.name));
         let state = match (&detail, snapshot) {
             (Some(_), _) => State::Degraded,
+            _ if self.awaited_window.is_some() => State::Waiting,
             (None, Some(_)) => State::Snapshot,
             (None, None) => State::Streaming,
         };
+        let detail = detail.or(self.awaited_window.clone());
         self.context.run.status_store.update(&self.task.name, |status| {
             if let Some(warning) = detail.as_ref().filter(|_| status.detail != detail) {
                 tracing::warn!("{warning}");
             }
             (status.state, status.detail, status.snapshot) = (state, detail, snapshot);
+            status.rejected_rows = self.checkpoint.rejected.rows().len();
         });
     }
 }

@@ -12,8 +12,8 @@ use crate::{
         Lsn, Result, TableName, checkpoint::Checkpoint, command::Commands, control::Reason, cursor::Mode,
         hash::fingerprint,
     },
-    service::Backoff,
-    source::{context::Context, encoder, poller::Subscription},
+    service::{Backoff, State},
+    source::{context::Context, encoder, interrupt::Interrupt, poller::Subscription},
 };
 
 pub struct TaskState {
@@ -96,6 +96,16 @@ impl TaskState {
         let is_outdated = self.context.tenant.as_ref().is_some_and(|tenant| tenant.is_outdated(&self.name));
         self.commands
             .with(|commands| is_outdated || commands.wants_snapshot(checkpoint.name(), checkpoint.next_command))
+    }
+
+    /// Fails if an operator has paused the table.
+    pub fn check_not_paused(&self) -> Result<(), Interrupt> {
+        let name = self.context.name_of(&self.name);
+        if !self.commands.with(|commands| commands.is_paused(name))? {
+            return Ok(());
+        }
+        let detail = format!("{} is paused. To read it again, run `tailrace resume {}`", self.name, name.arguments());
+        Err(Interrupt::OnHold(State::Paused, detail))
     }
 
     /// A hash of the settings that decide which rows and values are read. The table reloads when it changes.

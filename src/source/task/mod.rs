@@ -83,6 +83,10 @@ impl Task {
             let failure = match outcome {
                 Ok(()) => return Ok(self.end(Ended::CaughtUp)),
                 Err(Interrupt::Degraded(lack)) => return Ok(self.end(Ended::Stopped(lack.at(&self.state.name)))),
+                Err(Interrupt::OnHold(state, detail)) => match Box::pin(self.hold(state, detail)).await {
+                    Some(ended) => return Ok(self.end(ended)),
+                    None => continue,
+                },
                 Err(interrupt) => match Box::pin(self.recover(interrupt)).await {
                     Ok(()) => continue,
                     Err(failure) => self.locate_failure(failure),
@@ -114,6 +118,24 @@ impl Task {
         }
     }
 
+    /// Shows why the table is not being read, and waits for that to change. Under `--once` the task ends instead.
+    async fn hold(&mut self, state: State, detail: String) -> Option<Ended> {
+        self.state.subscription.state().standing.leave();
+        let is_once = self.state.goal.is_some();
+        self.state.context.run.status_store.update(&self.state.name, |status| {
+            if status.state != state && !is_once {
+                warn!("{detail}");
+            }
+            (status.state, status.detail) = (state, Some(detail.clone()));
+            status.progress.behind_since_ms.get_or_insert_with(now_ms);
+        });
+        if is_once {
+            return Some(Ended::Stopped(Error::table(detail)));
+        }
+        self.await_change(LONGEST_RETRY_PAUSE).await;
+        None
+    }
+
     /// Describes the table, checks it, and replicates it. Returns `Ok` only under `--once`, when the table has caught
     /// up or is gone.
     async fn attempt(&mut self) -> Result<(), Interrupt> {
@@ -130,6 +152,7 @@ impl Task {
     /// Describes and checks the table, and gives it a checkpoint. Returns `None` if `--once` finds that it is gone.
     async fn prepare(&mut self) -> Result<Option<Box<LiveTable>>, Interrupt> {
         self.state.subscription.state().stale = false;
+        self.state.check_not_paused()?;
         self.check_hold()?;
         let began = Instant::now();
         let Some(live) = self.find().await? else {
@@ -186,7 +209,7 @@ impl Task {
         }
         match interrupt {
             // More DDL may follow, so give the catalog a moment.
-            Interrupt::Stale => tokio::time::sleep(Duration::from_millis(20)).await,
+            Interrupt::Stale | Interrupt::OnHold(..) => tokio::time::sleep(Duration::from_millis(20)).await,
             Interrupt::Gap(_) | Interrupt::BadRow(_) if requested => {
                 // The change that corrected a bad row still holds that row as its before image. Wait until that change
                 // is captured, so that the reload starts after it.
@@ -343,7 +366,7 @@ impl Task {
             }
         }
         let Some(entry) = entry else { return Ok(None) };
-        let mut live = catalog::describe(&self.state.context.server, entry.clone()).await?;
+        let mut live = preflight::describe(&self.state.context.server, entry.clone(), &self.state.options).await?;
         live.name_taken = named.is_some_and(|named| named.object_id != entry.object_id);
         Ok(Some(live))
     }

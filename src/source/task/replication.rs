@@ -15,6 +15,7 @@ use crate::{
         checkpoint::{Presence, Withheld},
         control::Reason,
     },
+    service::State,
     source::{
         control_batch::{Audience, ControlBatch},
         debezium, epochs,
@@ -26,6 +27,10 @@ use crate::{
         table::Table,
     },
 };
+
+/// A mode whose read is due asks for no pause at all.
+const SHORTEST_PAUSE_FOR_WINDOW: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE_FOR_WINDOW: Duration = Duration::from_secs(5);
 
 pub struct Replication<'a> {
     table: Table<'a>,
@@ -60,7 +65,12 @@ impl<'a> Replication<'a> {
         Box::pin(self.open()).await?;
         let mut had_caught_up = false;
         loop {
+            self.table.task.check_not_paused()?;
             let pause = Box::pin(self.poll()).await?;
+            if self.table.awaited_window.is_some() {
+                Box::pin(self.await_window(pause)).await?;
+                continue;
+            }
             let caught_up = self.has_caught_up();
             let Self { table, mode, .. } = self;
             let (context, is_cdc) = (table.context.clone(), table.checkpoint.mode.is_cdc());
@@ -85,7 +95,12 @@ impl<'a> Replication<'a> {
                 Box::pin(table.publish(Events::default())).await?;
             }
             if ends {
-                return Box::pin(mode.finish(table)).await;
+                Box::pin(mode.finish(table)).await?;
+                return table
+                    .checkpoint
+                    .rejected
+                    .error(&table.task.name)
+                    .map_or(Ok(()), |it| Err(Interrupt::Degraded(it)));
             }
             if let Some(interval) = table.task.options.interval.filter(|_| keeps_interval) {
                 Box::pin(repair::sleep_unless_requested(table, interval)).await?;
@@ -95,6 +110,21 @@ impl<'a> Replication<'a> {
             }
             table.sleep(pause.min(idle)).await;
         }
+    }
+
+    /// Sleeps between two polls, while a read waits for `snapshot_window`. `--once` does not wait for that, and ends
+    /// when it has published the changes.
+    async fn await_window(&mut self, pause: Duration) -> Result<(), Interrupt> {
+        let Self { table, mode, .. } = self;
+        let ends = table.task.goal.is_some_and(|goal| mode.has_reached(table, goal));
+        if table.dirty_since().is_some_and(|since| ends || since.elapsed() >= table.context.idle_checkpoint()) {
+            table.publish(Events::default()).await?;
+        }
+        if let Some(detail) = table.awaited_window.clone().filter(|_| ends) {
+            return Err(Interrupt::OnHold(State::Waiting, detail));
+        }
+        table.sleep(pause.clamp(SHORTEST_PAUSE_FOR_WINDOW, LONGEST_PAUSE_FOR_WINDOW)).await;
+        Ok(())
     }
 
     /// Whether `--once` has nothing left to do for the table, but to end at the same commit as the others.
@@ -143,15 +173,21 @@ impl<'a> Replication<'a> {
     /// Publishes new changes, and does whatever has to follow them. Returns how long the table may sleep.
     async fn poll(&mut self) -> Result<Duration, Interrupt> {
         let Self { table, mode, repairs } = self;
+        table.awaited_window = None;
         let requested = table.task.snapshot_requested(table.checkpoint)?;
         repairs.accept(table, mode).await?;
         let read_until_ms = table.context.run.status_store.begin_read(&table.task.name, table.checkpoint.mode);
         let pause = mode.poll(table).await?;
-        if requested && table.task.snapshot_requested(table.checkpoint)? {
+        if requested && table.task.snapshot_requested(table.checkpoint)? && table.may_read_all("reload").await? {
             epochs::start_snapshot(table, Reason::Requested).await?;
         }
         let pause = pause.min(partition_switch::check(table, mode).await?);
         let pause = pause.min(mode.reload_if_due(table).await?).min(repairs.serve(table, mode).await?);
+        if table.checkpoint.snapshot.as_ref().is_some_and(|snapshot| !snapshot.ranges.is_empty()) {
+            table.may_read_all("snapshot").await?;
+        } else if table.checkpoint.snapshot.is_some() {
+            table.awaited_window = None;
+        }
         table.checkpoint.read_until_ms = Some(read_until_ms);
         if table.checkpoint.mode.is_cdc() {
             table.note_position().await?;

@@ -71,6 +71,12 @@ pub async fn dependencies(table: &Table<'_>) -> Result<ValueDependencies> {
         definition,
         tracking_table,
         collations,
+        expressions: table
+            .live
+            .columns
+            .iter()
+            .filter_map(|it| Some((it.id, fingerprint(it.added.as_ref()?))))
+            .collect(),
     })
 }
 
@@ -92,7 +98,7 @@ async fn definition(table: &Table<'_>) -> Result<Option<(i64, String)>> {
         let sql_type = column.sql_type.filter(|sql_type| !rounds(*sql_type));
         serde_json::json!([column.id, column.name, sql_type, column.nullable])
     };
-    let columns: Vec<_> = table.live.columns.iter().map(describe).collect();
+    let columns: Vec<_> = table.live.own_columns().map(describe).collect();
     // Index maintenance also moves `modify_date`, so the partition ids are hashed to account for it. Constraints are
     // not hashed, because they are often dropped in order to alter a column.
     let partitions = catalog::partition_ids(&table.context.server, entry.object_id).await?;
@@ -115,6 +121,13 @@ fn cause_to_reload(table: &Table<'_>, then: &ValueDependencies, now: &ValueDepen
         }) =>
         {
             "time_precision has changed"
+        }
+        () if now
+            .expressions
+            .iter()
+            .any(|(id, new)| then.expressions.iter().any(|old| old.0 == *id && old.1 != *new)) =>
+        {
+            "an expression in add_columns has changed"
         }
         () if then.replaces_text && !now.replaces_text => {
             "invalid_text is no longer \"replace\", and published text may hold replacement characters"

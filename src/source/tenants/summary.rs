@@ -36,6 +36,9 @@ struct Table {
     /// In how many databases it has a problem, and the first of those.
     problems: usize,
     first_problem: Option<String>,
+    /// In how many databases it is paused or waits for the window, and the first of those.
+    on_hold: usize,
+    first_on_hold: Option<String>,
 }
 
 fn lowest(one: Option<i64>, other: Option<i64>) -> Option<i64> {
@@ -44,7 +47,7 @@ fn lowest(one: Option<i64>, other: Option<i64>) -> Option<i64> {
 
 /// The state of a whole whose healthy parts have these states.
 fn busiest(states: &[State]) -> State {
-    let order = [State::Snapshot, State::Starting, State::Streaming];
+    let order = [State::Paused, State::Waiting, State::Snapshot, State::Starting, State::Streaming];
     order.into_iter().find(|state| states.contains(state)).unwrap_or(State::Dropped)
 }
 
@@ -66,7 +69,8 @@ impl Summary {
             if !table.state.is_healthy() && tenant.detail.is_none() {
                 tenant.detail.clone_from(&table.detail);
             }
-            if matches!(table.state, State::Stopped | State::Suspended) && self.stopped < STOPPED_TABLES {
+            if matches!(table.state, State::Stopped | State::Suspended | State::Paused) && self.stopped < STOPPED_TABLES
+            {
                 self.stopped += 1;
                 tenant.stopped.push((name.clone(), table.state));
             }
@@ -123,16 +127,20 @@ impl Table {
         if !self.states.contains(&own.state) {
             self.states.push(own.state);
         }
+        let detail = || format!("{database}: {}", own.detail.as_deref().unwrap_or_default());
         if !own.state.is_healthy() {
             self.problems += 1;
-            self.first_problem
-                .get_or_insert_with(|| format!("{database}: {}", own.detail.as_deref().unwrap_or_default()));
+            self.first_problem.get_or_insert_with(detail);
+        } else if own.state.is_on_hold() {
+            self.on_hold += 1;
+            self.first_on_hold.get_or_insert_with(detail);
         }
         if let Some(SnapshotProgress { rows, estimate }) = own.snapshot {
             let all = sum.snapshot.get_or_insert(SnapshotProgress { rows: 0, estimate: 0 });
             (all.rows, all.estimate) = (all.rows + rows, all.estimate + estimate);
         }
         sum.rows = sum.rows.into_iter().chain(own.rows).reduce(|all, own| all + own);
+        sum.rejected_rows += own.rejected_rows;
         sum.mode = sum.mode.or(own.mode);
         sum.progress.behind_since_ms = lowest(sum.progress.behind_since_ms, own.progress.behind_since_ms);
         sum.progress.moved_ms = sum.progress.moved_ms.max(own.progress.moved_ms);
@@ -140,15 +148,19 @@ impl Table {
     }
 
     fn write_to(self, status: &mut TableStatus) {
-        let Table { sum, databases, states, problems, first_problem } = self;
+        let Table { sum, databases, states, problems, first_problem, on_hold, first_on_hold } = self;
         // A table is never stopped as a whole, since it may go on in the next database.
         status.state = if problems > 0 { State::Degraded } else { busiest(&states) };
         status.detail = first_problem.map(|first| match problems - 1 {
             0 => first,
             more => format!("{first}\nIt has a problem in {more} more of the {databases} databases"),
         });
+        let held =
+            first_on_hold.map(|first| format!("{first}\nIt is on hold in {on_hold} of the {databases} databases"));
+        status.detail = status.detail.take().or(held);
         status.position = format!("{databases} database{}", if databases == 1 { "" } else { "s" });
         (status.snapshot, status.rows, status.mode) = (sum.snapshot, sum.rows, sum.mode);
+        status.rejected_rows = sum.rejected_rows;
         let progress = &mut status.progress;
         (progress.behind_since_ms, progress.interval_s) = (sum.progress.behind_since_ms, sum.progress.interval_s);
         progress.moved_ms = progress.moved_ms.max(sum.progress.moved_ms);

@@ -121,6 +121,7 @@ pub fn column(row: &Row) -> Result<LiveColumn> {
         computed: row.get(8)?,
         formula: None,
         inputs: Vec::new(),
+        added: None,
         is_identity: row.get(9)?,
         has_own_code_page: false,
         is_encrypted: false,
@@ -142,7 +143,7 @@ fn apply_unreadable(columns: &mut Vec<LiveColumn>, unreadable: &[Row]) -> Result
 }
 
 /// The `stored` columns whose names occur in the formula, or all of them if the formula is hidden.
-fn inputs(formula: Option<&Formula>, stored: &[String]) -> Vec<String> {
+pub(super) fn inputs(formula: Option<&Formula>, stored: &[String]) -> Vec<String> {
     let Some(formula) = formula else { return stored.to_vec() };
     let tokens = lexer::tokens(&formula.text, Syntax::TSQL);
     let words: Vec<String> = tokens.filter_map(|token| Some(token.name()?.to_lowercase())).collect();

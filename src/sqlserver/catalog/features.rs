@@ -8,7 +8,7 @@
 use super::table::{LiveColumn, LiveTable};
 use crate::{
     model::{Code, Error, Result, TableName},
-    sqlserver::{Row, Server, Statement, projection::reference},
+    sqlserver::{Row, Server, Statement},
 };
 
 /// The kinds of table that cannot have CDC: a description, the condition that detects it, and whether it can still have
@@ -94,7 +94,7 @@ pub async fn encrypted_among<'a>(
     mut columns: Vec<&'a LiveColumn>,
 ) -> Result<Vec<&'a LiveColumn>> {
     let has_encrypted = async |columns: &[&LiveColumn]| {
-        let cast = |column: &&LiveColumn| format!("MIN(CAST({} AS nvarchar(4000)))", reference(&column.name));
+        let cast = |column: &&LiveColumn| format!("MIN(CAST({} AS nvarchar(4000)))", column.value());
         let cells: Vec<String> = columns.iter().map(cast).collect();
         let sql = format!("SELECT {} FROM {} AS t WHERE 1 = 0", cells.join(", "), live.relation());
         match server.rows(sql.as_str()).await {

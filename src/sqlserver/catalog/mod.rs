@@ -3,6 +3,7 @@
 //! The catalog shows the present, which can be ahead of the changes that are being read. That is what "live" means in
 //! [`LiveTable`] and [`LiveColumn`]. [`list`] finds the tables, and [`describe()`] reads one table's definition.
 
+mod added;
 mod database;
 mod describe;
 pub mod features;
@@ -11,6 +12,7 @@ mod listing;
 pub mod query;
 mod table;
 
+pub use added::add_column;
 pub use database::{Database, database, has_cdc};
 pub use describe::{COLUMN_FACTS, column, describe, partition_ids};
 pub use listing::{Fingerprint, column_names, fingerprint, list, list_again, locate};

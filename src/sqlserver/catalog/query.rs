@@ -78,6 +78,7 @@ fn column(row: &Row) -> Result<LiveColumn> {
         computed: false,
         formula: None,
         inputs: Vec::new(),
+        added: None,
         is_identity: false,
         has_own_code_page: false,
         is_encrypted: false,

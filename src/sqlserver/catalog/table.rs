@@ -41,6 +41,8 @@ pub struct LiveColumn {
     /// The names of the columns that a computed column reads. If its formula is hidden, these are all the stored
     /// columns.
     pub inputs: Vec<String>,
+    /// For a column of `add_columns`, which the server does not have, its expression over the row `t`.
+    pub added: Option<String>,
     pub is_identity: bool,
     /// The column holds non-Unicode text in a code page other than the database's. CDC [can corrupt such text][known].
     ///
@@ -122,6 +124,11 @@ impl LiveTable {
         key.filter_map(|(id, _)| self.column(*id))
     }
 
+    /// The columns that the server has, without those of `add_columns`.
+    pub fn own_columns(&self) -> impl DoubleEndedIterator<Item = &LiveColumn> + Clone {
+        self.columns.iter().filter(|column| column.added.is_none())
+    }
+
     pub fn has_encrypted_key(&self) -> bool {
         self.primary_key().any(|column| column.is_encrypted)
     }
@@ -143,6 +150,11 @@ impl LiveTable {
 }
 
 impl LiveColumn {
+    /// The column's value in the row `t` of its table.
+    pub fn value(&self) -> String {
+        self.added.clone().unwrap_or_else(|| format!("t.{}", quote::bracket(&self.name)))
+    }
+
     /// Whether the column has a large-value type, such as `varchar(max)`. A type that cannot be read counts as large.
     pub fn is_large(&self) -> bool {
         self.sql_type.is_none_or(|sql_type| sql_type.is_large())

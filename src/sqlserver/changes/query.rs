@@ -12,7 +12,7 @@ use crate::{
         Server, Statement,
         capture::{CaptureInstance, net_function},
         catalog::{LiveColumn, LiveTable},
-        projection::{Projection, condition, reference},
+        projection::{Projection, condition},
         types,
     },
 };
@@ -44,8 +44,7 @@ impl CurrentRow {
         let is_needed =
             |column: &&LiveColumn| others.contains(&column.id) || key.iter().any(|(key, _)| key.id == column.id);
         let columns = live.columns.iter().filter(is_needed);
-        let columns: String =
-            columns.map(|column| format!(", {} AS [__${}]", reference(&column.name), column.id)).collect();
+        let columns: String = columns.map(|column| format!(", {} AS [__${}]", column.value(), column.id)).collect();
         let filter = filter.map(|filter| format!(" WHERE {}", condition(filter))).unwrap_or_default();
         let equal = key.iter().map(|(column, value)| {
             let collation = column.collation.as_ref().map(|collation| format!(" COLLATE {collation}"));

@@ -10,8 +10,12 @@ mod column;
 mod copies;
 mod keys;
 mod rows;
+mod selection;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use ahash::RandomState;
 use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array, builder::StringBuilder};
@@ -19,6 +23,7 @@ use arrow_array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, 
 pub use self::{
     column::{StagedColumn, StagedForm},
     copies::CLEAR,
+    selection::Fate,
 };
 use self::{
     copies::Copies,
@@ -32,7 +37,7 @@ use crate::{
         event::{Event, Op},
         layout::Layout,
     },
-    model::{Error, Result, Shape, Value, cursor::Mode, value::TICKS_PER_MILLISECOND},
+    model::{Error, Result, Shape, Value, cursor::Mode, rejected::allowance_advice, value::TICKS_PER_MILLISECOND},
 };
 
 /// Under `history`, the op of a row that holds an event's before image. It sorts ahead of the other ops.
@@ -54,6 +59,10 @@ pub struct Batch {
     copies: Copies,
     /// Whether correction events are dropped. See [`leaves_out_corrections`].
     pub leaves_out_corrections: bool,
+    /// Whether an event with a value that does not fit is taken, and listed in [`Staged::unfit`].
+    pub takes_unfit: bool,
+    /// The entries of those events, each with the cause.
+    unfit: BTreeMap<u32, String>,
     pub events: u64,
     /// Whether the batch has any event other than a snapshot read.
     pub has_changes: bool,
@@ -66,6 +75,8 @@ pub struct Staged {
     pub records: RecordBatch,
     pub columns: Arc<[StagedColumn]>,
     pub has_times: bool,
+    /// The rows that have NULL in place of values that do not fit, each with the cause. They must not be loaded.
+    pub unfit: BTreeMap<usize, String>,
 }
 
 impl Batch {
@@ -103,6 +114,8 @@ impl Batch {
             keys: Keys::default(),
             copies: Copies::default(),
             leaves_out_corrections: false,
+            takes_unfit: false,
+            unfit: BTreeMap::new(),
             events: 0,
             has_changes: false,
             size: 0,
@@ -117,6 +130,7 @@ impl Batch {
     pub fn take(&mut self) -> Batch {
         let mut empty = Batch {
             leaves_out_corrections: self.leaves_out_corrections,
+            takes_unfit: self.takes_unfit,
             copies: self.copies.emptied(),
             ..Batch::of(self.columns.clone(), self.write)
         };
@@ -148,18 +162,24 @@ impl Batch {
             self.fields.insert(schema_id, fields.collect::<Result<_>>()?);
         }
         let (row, fields) = (event.row(), &self.fields[&schema_id]);
-        if let Some(index) = self.narrow.iter().find(|index| !self.columns[**index].fits(row[fields[**index]])) {
-            let column = &self.columns[*index];
-            let key: Vec<String> =
-                layout.key.iter().map(|field| format!("{} = {}", layout.fields[*field].name, row[*field])).collect();
-            return Err(Error::table(format!(
-                "a {} value in the row with {} does not fit the target's column {} {}. Give that column the type {}, and restart",
-                column.sql_type,
-                key.join(", ").escape_debug(),
-                column.name,
-                column.spec.type_name(column.target_type),
-                column.spec.type_name(column.default_type)
-            )));
+        let mut unfit = self.narrow.iter().filter(|index| !self.columns[**index].fits(row[fields[**index]]));
+        let is_unfit = unfit.clone().next().is_some();
+        if let Some(column) = unfit.next().map(|index| &self.columns[*index]) {
+            let (name, type_name) = (&column.name, column.spec.type_name(column.target_type));
+            let has_key = !layout.key.is_empty() && !column.in_key && unfit.all(|index| !self.columns[*index].in_key);
+            if !self.takes_unfit || !has_key {
+                let key = layout.key.iter().map(|field| format!("{} = {}", layout.fields[*field].name, row[*field]));
+                return Err(Error::table(format!(
+                    "a {} value in the row with {} does not fit the target's column {name} {type_name}. Give that column the type {}, and restart{}",
+                    column.sql_type,
+                    key.collect::<Vec<_>>().join(", ").escape_debug(),
+                    column.spec.type_name(column.default_type),
+                    if has_key { format!(". {}", allowance_advice(0)) } else { String::new() }
+                )));
+            }
+            // A delete needs only its key.
+            let cause = format!("a {} value does not fit the target's column {name} {type_name}", column.sql_type);
+            self.unfit.extend((event.op != Op::Delete).then_some((self.rows.entries.len() as u32, cause)));
         }
         self.events += 1;
         self.has_changes |= event.op != Op::Read;
@@ -180,7 +200,11 @@ impl Batch {
             let key = self.columns.iter().zip(fields).filter(|(column, _)| column.in_key);
             self.size += self.keys.push(key.map(|(column, field)| (column, row[*field])), &mut self.rows.scratch);
         }
-        self.size += self.rows.push(entry, fields.iter().map(|field| row[*field]));
+        let value = |(column, field): (&StagedColumn, &usize)| if column.in_key { row[*field] } else { Value::Null };
+        self.size += match is_unfit {
+            true => self.rows.push(entry, self.columns.iter().zip(fields).map(value)),
+            false => self.rows.push(entry, fields.iter().map(|field| row[*field])),
+        };
         // A delete with no commit LSN was inferred by the source, and its before image has only the key.
         let before = event.before.as_ref().filter(|_| self.write == Write::History && metadata.commit_lsn.is_some());
         if let Some(before) = before {
@@ -226,7 +250,9 @@ impl Batch {
             add("COMMITTED_AT", Arc::new(utc_texts(entries().map(|entry| entry.committed_ms))));
         }
         let records = RecordBatch::try_from_iter_with_nullable(named).map_err(|cause| failed(&cause))?;
-        Ok(Staged { records, columns: self.columns, has_times })
+        let unfit = entries().enumerate().take_while(|_| !self.unfit.is_empty());
+        let unfit = unfit.filter_map(|(index, entry)| Some((index, self.unfit.get(&entry.row)?.clone()))).collect();
+        Ok(Staged { records, columns: self.columns, has_times, unfit })
     }
 }
 

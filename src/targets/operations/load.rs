@@ -111,6 +111,7 @@ impl dyn Session {
             plans.push(plan);
         }
         steps.extend(removals.into_iter().rev());
+        steps.extend(loads.iter().any(|load| load.is_trial).then(|| (0, Step::Check("1 = 0".to_owned()))));
         for (index, plan) in plans.iter().enumerate() {
             steps.extend(plan.hooks.post_sql().map(|step| (index, step)));
             self.run_hooks_before(&plan.hooks).await.map_err(Failure::of(index))?;

@@ -164,7 +164,7 @@ impl dyn Session {
             "{count} events disagree with the existing row for their key, the first with {}",
             key.collect::<Vec<_>>().join(", ").escape_debug()
         );
-        let needed = state.dead_letters + state.conflicts + count;
+        let needed = state.errors() + count;
         if needed > options.error_allowance {
             return Err(Error::table(format!(
                 "{found}. To keep those rows as they are, raise the table's error_allowance to {needed}"

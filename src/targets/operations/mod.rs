@@ -18,6 +18,7 @@
 //! | `adoption` | takes over an existing table |
 
 mod adoption;
+mod erasing;
 mod fencing;
 mod hooks;
 mod load;

@@ -109,7 +109,7 @@ pub(super) async fn estimate(session: &mut SnowflakeSession, flushes: Flushes) -
     );
     if warehouse.auto_suspend_seconds.is_none() {
         return Ok(Finding::note(format!(
-            "{text}\n  To pay only for the flushes, run: ALTER WAREHOUSE {name} SET AUTO_SUSPEND = 60;"
+            "{text}\n  To pay only for the flushes, run:\n    ALTER WAREHOUSE {name} SET AUTO_SUSPEND = 60;"
         )));
     }
     let less_often = warehouse.credits_a_day(Flushes { interval: LONG_INTERVAL, ..flushes });

@@ -4,7 +4,7 @@ use super::types;
 use crate::{
     config::Write,
     lexer::Syntax,
-    model::Engine,
+    model::{Code, Engine},
     targets::{
         names::NameRules,
         spec::{Capabilities, Keywords, TargetSpec, TypeTable},
@@ -61,6 +61,8 @@ pub static SPEC: TargetSpec = TargetSpec {
     },
     unsupported_writes: &[(Write::Insert, "write = \"insert\" is for a SQL Server target. Choose another `write`")],
     duplicate_key_codes: &[],
+    // A number that is out of range, NULL in a column that is NOT NULL, and a value that is too long.
+    is_row_error: |code| matches!(code, Code::Snowflake(100_039 | 100_046 | 100_072 | 100_074 | 100_078 | 100_082)),
 };
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ use super::{
     width::fixed_bytes,
 };
 use crate::{
-    model::{Error, Result, SqlType},
+    model::{Code, Error, Result, SqlType},
     service::crash_point,
     sqlserver::{BulkCell, types::comparable},
     targets::batch::{BEFORE_IMAGE, Staged},
@@ -112,6 +112,7 @@ pub fn unfit(staged: &Staged, (index, seq): Unencodable) -> Error {
         column.name,
         staging_collation(own, &column.attributes)
     ))
+    .with_code(Code::UnfitValue)
 }
 
 /// Numbers each row with its part, of `size` events each. A before image stays in the same part as its event.

@@ -53,4 +53,14 @@ pub static SPEC: TargetSpec = TargetSpec {
     unsupported_writes: &[],
     // From a unique index, and from a unique or primary key constraint.
     duplicate_key_codes: &[Code::SqlServer(2601), Code::SqlServer(2627)],
+    // A value that does not convert or fit, a row or a key that is too wide, NOT NULL, a constraint, a unique index, and
+    // a trigger that rolls back or raises an error of its own.
+    is_row_error: |code| {
+        matches!(
+            code,
+            Code::SqlServer(
+                220 | 232 | 245 | 2628 | 8115 | 8152 | 511 | 1946 | 515 | 547 | 2601 | 2627 | 3609 | 50_000..
+            )
+        )
+    },
 };

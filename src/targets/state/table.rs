@@ -13,13 +13,16 @@ use super::{
     unique_index::UniqueIndex,
 };
 use crate::{
-    config::Write,
+    config::{ByColumn, Write},
     model::{
         Column, Engine, Error, Result, Shape, SqlType, StreamName, TableName, TargetType,
         continuity::SinkContinuity,
         control::{ControlEvent, ControlKind},
         cursor::Mode,
-        format_for, read_stored,
+        format_for,
+        identifier::same_name,
+        read_stored,
+        rejected::RejectedRows,
     },
     targets::{names, spec::TargetSpec},
 };
@@ -60,6 +63,9 @@ pub struct TableState {
     /// The source table as of `epoch`.
     pub shape: Shape,
     pub columns: Vec<TargetColumn>,
+    /// The table's `rename`, which the names in `columns` follow.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub renames: ByColumn,
     /// The `seq` at which the table's key last changed. Rows with a lower one were written under another key, and must
     /// not be matched.
     pub key_since: Option<i64>,
@@ -74,6 +80,12 @@ pub struct TableState {
     /// Under `insert`, the number of events that were not applied because their key already had a different row.
     #[serde(default)]
     pub conflicts: u64,
+    /// The rows whose latest event could not be loaded.
+    #[serde(default, skip_serializing_if = "RejectedRows::is_empty")]
+    pub rejected: RejectedRows,
+    /// The offset of the last `erase` command that has been carried out, and the time of the latest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erased_through: Option<(i64, i64)>,
     /// Set while the first snapshot is being copied into a target that began empty.
     #[serde(default)]
     pub first_load: Option<FirstLoad>,
@@ -156,6 +168,8 @@ impl TableState {
             engine: spec.engine,
             spec: Some(spec),
             conflicts: 0,
+            rejected: RejectedRows::default(),
+            erased_through: None,
             table: start.table.clone(),
             target,
             write,
@@ -168,6 +182,7 @@ impl TableState {
             offsets: start.ends.clone(),
             shape: Shape::clone(&start.shape),
             columns: TargetColumn::for_new_table(spec, &start.shape.columns),
+            renames: ByColumn::new(),
             key_since: None,
             snapshot_from: None,
             skipped_to: None,
@@ -193,6 +208,30 @@ impl TableState {
         let types: Vec<TargetType> = state.columns.iter().map(|column| column.target_type).chain(own).collect();
         state.has_commit_times &= (spec.types.fit_in_row)(&types);
         state
+    }
+
+    /// The same state with other names for its columns. It is for a table that has yet to be created or adopted.
+    pub fn with_renames(mut self, renames: &ByColumn) -> Self {
+        self.renames.clone_from(renames);
+        // A column that keeps its name must not take one that `rename` gives to another.
+        let mut order: Vec<usize> = (0..self.columns.len()).collect();
+        order.sort_by_key(|index| self.rename_of(&self.shape.columns[*index]).is_none());
+        let mut taken: Vec<String> = Vec::new();
+        for index in order {
+            self.columns[index].name = self.name_for(&self.shape.columns[index], taken.iter().map(String::as_str));
+            taken.push(self.columns[index].name.clone());
+        }
+        self
+    }
+
+    pub fn rename_of(&self, source: &Column) -> Option<&String> {
+        self.renames.iter().find(|(name, _)| same_name(name, &source.name)).map(|(_, new)| new)
+    }
+
+    /// The target's name for a source column. It avoids the names in `taken`.
+    pub fn name_for<'a>(&self, source: &Column, taken: impl Iterator<Item = &'a str> + Clone) -> String {
+        let name = self.rename_of(source).unwrap_or(&source.name).clone();
+        self.spec().names.column(&Column { name, ..source.clone() }, taken)
     }
 
     /// Reads a state from the state table of a target of this kind. `what` names the state in errors.
@@ -247,15 +286,22 @@ impl TableState {
         self.tenants.as_ref().filter(|_| matters).map(|tenants| &tenants.reloading)
     }
 
-    /// An error if a database of a shared table lacks events. The others go on.
+    /// An error if the table goes on although it lacks something: the events of one of many databases, or some rows.
     pub fn loss(&self) -> Option<Error> {
-        let database = self.tenants.as_ref()?.lost.first()?;
+        let Some(database) = self.tenants.as_ref().and_then(|tenants| tenants.lost.first()) else {
+            return self.rejected.error(&self.table).map(|error| error.at(&self.table));
+        };
         Some(Error::table(format!(
             "{} lacks events of {database}, which expired while they waited for the rest of their transaction or \
              group. To reload its rows, {}",
             self.table,
             StreamName { table: &self.table, database: Some(database) }.reload_remedy()
         )))
+    }
+
+    /// How much of the table's `error_allowance` is taken.
+    pub fn errors(&self) -> u64 {
+        self.dead_letters + self.conflicts + self.rejected.rows().len() as u64
     }
 
     /// The name for a work table. It includes the stream and the epoch, so a sink that has been fenced cannot touch the
@@ -318,7 +364,7 @@ impl TableState {
         for source in &self.shape.columns {
             let default_type = spec.type_for(source.sql_type);
             if self.column_for(source.id).is_none() {
-                let name = spec.names.column(source, self.columns.iter().map(|other| other.name.as_str()));
+                let name = self.name_for(source, self.columns.iter().map(|other| other.name.as_str()));
                 if find(&name).is_some_and(|(_, found)| found.holds(default_type) && !found.is_generated) {
                     self.columns.push(TargetColumn::new(source.id, name.clone(), default_type));
                     adopted.push(name);

@@ -2,6 +2,7 @@
 
 use super::{
     apply::apply,
+    erasure,
     fragments::{later, list},
     sql::Sql,
     staging::{Contents, StagingTable},
@@ -28,6 +29,7 @@ pub fn effect(sql: &Sql, state: &TableState, effect: &Effect, deletes: Deletes) 
                 &format!("{} AND {}", tenants::is_of(sql, state, [database.as_str()]), is_older(sql, *sweep)),
             )]
         }
+        Effect::Erase(erasures) => erasure::erase(sql, state, erasures),
         Effect::ResetSeq { .. } if state.write == Write::History => vec![format!(
             "UPDATE {target} SET {SEQ} = {SEQ} - {EARLIER_STREAM}, {FIRST_SEQ} = {FIRST_SEQ} - {EARLIER_STREAM}"
         )],

@@ -7,6 +7,7 @@ pub(super) mod adoption;
 pub(super) mod apply;
 mod copies;
 pub(super) mod effects;
+pub(super) mod erasure;
 pub(super) mod foreign_keys;
 mod history;
 pub(super) mod insert;

@@ -52,7 +52,7 @@ fn change(f: &Fixture, tables: &[String], value: &str) {
 fn pool(f: &Fixture) -> SessionPool {
     let path = f.directory.join("pool.toml");
     std::fs::write(&path, f.file.text().replace("${MSSQL_PASSWORD}", &f.stack.mssql_password)).unwrap();
-    let pipeline = config::load(&path, Needs { source: false, sink: true }).unwrap();
+    let pipeline = config::load(&path, Needs { source: false, sink: true, webhook: false }).unwrap();
     SessionPool::new(&pipeline.name, pipeline.sink().unwrap()).unwrap()
 }
 

@@ -50,7 +50,7 @@ fn every_example_loads_and_fits_the_schema() {
     for (name, text) in examples() {
         // The secrets that they name are not here.
         f.file.write(&text.replace("${", "$${"));
-        if let Err(error) = config::load(&f.file.path, Needs { source: true, sink: true }) {
+        if let Err(error) = config::load(&f.file.path, Needs { source: true, sink: true, webhook: true }) {
             panic!("{name}: {error}");
         }
         assert_eq!(misfits("", &toml::from_str(&text).unwrap(), &schema), [""; 0], "{name}");

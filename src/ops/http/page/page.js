@@ -1,21 +1,27 @@
-// Renders status.json, and polls it while the tab is visible.
+// Renders status.json, and polls it. A hidden tab polls less often, to keep its title true.
 
 import { draw, roundCount, roundTime } from "./chart.js";
+import { copy, report } from "./report.js";
 import { brief, bytes, count, element, plural, span } from "./text.js";
 
 const REFRESH_MS = 3000;
+const HIDDEN_REFRESH_MS = 30_000;
+const TIMEOUT_MS = 5000;
 const ROWS_A_PAGE = 50;
 const PROBLEMS_SHOWN = 4;
 const DATABASES_SHOWN = 10;
 /** Rates are averaged over a minute of samples. A sink loads about that often, so a shorter window would show spikes. */
 const RATE_SAMPLES = 12;
-const SHORT_RETENTION_S = 12 * 3600;
 
 /** The CSS classes that color a state, from best to worst. */
 const TONES = ["idle", "good", "busy", "warn", "bad"];
 const STATE_TONES = {
-  dropped: "idle", streaming: "good", starting: "busy", snapshot: "busy",
-  degraded: "warn", retrying: "warn", suspended: "warn", stalled: "bad", stopped: "bad",
+  dropped: "idle", streaming: "good", starting: "busy", snapshot: "busy", paused: "busy", waiting: "busy",
+  down: "warn", blocked: "warn", degraded: "warn", retrying: "warn", suspended: "warn", stalled: "bad", stopped: "bad",
+};
+/** The problems that no table or process has a report for, each with its heading and its tone. */
+const PROBLEM_KINDS = {
+  absent: ["has not reported", "bad"], silent: ["is not running", "bad"], retention: ["is short of retention", "bad"], lag: ["is behind", "warn"],
 };
 const RETENTION_NAMES = { cdc: "CDC", change_tracking: "Change Tracking", kafka: "Kafka" };
 
@@ -23,10 +29,13 @@ const $ = (id) => document.getElementById(id);
 const stateOf = (line) => (line.stalled ? "stalled" : line.state);
 const severity = (line) => TONES.indexOf(STATE_TONES[stateOf(line)] ?? "warn");
 const isProblem = (line) => severity(line) >= TONES.indexOf("warn");
+/** A table that is down or blocked suffers from a problem that is not its own. */
+const hasOwnProblem = (line) => isProblem(line) && !["down", "blocked"].includes(stateOf(line));
+const isOnHold = (line) => ["paused", "waiting"].includes(line.state);
 const most = (items, measure) => items.reduce((best, item) => (best && measure(best) >= measure(item) ? best : item), undefined);
 const lagOf = (lines) => most(lines, (line) => line.lag_seconds ?? -1)?.lag_seconds;
 const retentionOf = (lines) => most(lines.flatMap((line) => line.retention ?? []), (kept) => -kept.seconds_left);
-const title = ({ side, service }) => (side === "source" ? "Source" : service.replace(/^sink( default$)?/, "Sink"));
+const title = ({ service }) => (service === "source" ? "Source" : service.replace(/^sink( default$)?/, "Sink"));
 const owner = ({ share, pid, host }) => share.shards > 1 && `Shard ${share.shard + 1} of ${share.shards}: process ${pid} on ${host}`;
 
 const GROUPS = {
@@ -40,14 +49,18 @@ const COLUMNS = [
   { name: "Source", show: (row) => stateCell(row.source), rank: (row) => row.source && severity(row.source) },
   { name: "Sink", show: (row) => stateCell(row.sink), rank: (row) => row.sink && severity(row.sink) },
   { name: "Lag", kind: "number", show: (row) => span(row.lag), rank: (row) => row.lag },
-  { name: "Rows", kind: "number", show: (row) => count(row.source?.rows), rank: (row) => row.source?.rows },
-  { name: "Events", kind: "number", show: (row) => count(row.source?.events), rank: (row) => row.source?.events },
-  { name: "Retention left", kind: "number", show: (row) => timeLeft(row.retention), rank: (row) => row.retention && -row.retention.seconds_left },
-  { name: "Position", kind: "position", show: (row) => row.source?.position },
+  { name: "Rows", kind: "number wide", show: (row) => count(row.source?.rows), rank: (row) => row.source?.rows },
+  { name: "Events", kind: "number wide", show: (row) => count(row.source?.events), rank: (row) => row.source?.events },
+  { name: "Retention left", kind: "number wide", show: (row) => timeLeft(row.retention), rank: (row) => row.retention && -row.retention.seconds_left },
+  { name: "Position", kind: "position wide", show: (row) => row.source?.position },
 ];
 
 const view = { group: "All", column: null, reversed: false, page: 0 };
-let status = { services: [], history: [] };
+let status = { services: [], problems: [], history: [] };
+/** When the figures were fetched, and whether a later fetch has failed. */
+let updated = null;
+let isStale = false;
+let timer;
 let rows = [];
 let databases = [];
 
@@ -91,7 +104,7 @@ const pill = (tone, text) => element("span", { class: `pill state ${tone}` }, te
 
 function stateCell(line) {
   if (!line) return element("span", { class: "quiet" }, "–");
-  const tone = line.service.running || isProblem(line) ? TONES[severity(line)] : "idle";
+  const tone = isStale ? "idle" : TONES[severity(line)];
   const state = element("span", { class: `state ${tone}` }, stateOf(line));
   if (owner(line.service)) state.append(element("span", { class: "quiet", title: owner(line.service) }, `\u00a0#${line.service.share.shard + 1}`));
   if (!line.snapshot) return state;
@@ -105,14 +118,15 @@ function timeLeft(retention) {
   if (!retention) return span(null);
   const hint = `Kept by ${RETENTION_NAMES[retention.of]}${retention.assumed ? ", if its retention is the default" : ""}`
     + (retention.max_bytes === undefined ? "" : `, or until a partition holds ${retention.max_bytes} bytes`);
-  return element("span", { title: hint, class: retention.seconds_left < SHORT_RETENTION_S ? "toned bad" : "" },
+  return element("span", { title: hint, class: retention.seconds_left < status.min_retention_seconds ? "toned bad" : "" },
     (retention.assumed ? "~" : "") + span(retention.seconds_left));
 }
 
 function serviceCard(service) {
   const { side, tables, log } = service;
   const figure = (name, value) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
-  const [tone, state] = !service.running ? ["bad", `not running, last heard ${span(service.seconds_since_report)} ago`]
+  const [tone, state] = isStale ? ["idle", "unknown"]
+    : !service.running ? ["bad", `not running, last heard ${span(service.seconds_since_report)} ago`]
     : service.trouble ? ["bad", "held up"] : ["good", "running"];
   const reading = tables.flatMap((line) => line.snapshot ?? []);
   const sum = (items, field) => count(items.reduce((total, item) => total + item[field], 0));
@@ -139,20 +153,41 @@ function absentCard(side) {
   return element("div", { class: "card quiet" }, `No ${side} has reported yet.`);
 }
 
+/** The tone and the words for the pipeline as a whole. */
+function judge() {
+  const { services, problems } = status;
+  const some = (number, noun, [one, many]) => `${plural(number, noun)} ${number === 1 ? one : many}`;
+  const named = (...kinds) => {
+    const problem = problems.find((it) => kinds.includes(it.kind));
+    return problem && [PROBLEM_KINDS[problem.kind][1], `${title(problem)} ${PROBLEM_KINDS[problem.kind][0]}`];
+  };
+  const troubled = rows.filter((row) => row.lines.some(hasOwnProblem)).length;
+  const unwell = databases.filter(hasOwnProblem).length;
+  const onHold = rows.filter((row) => row.lines.some(isOnHold)).length;
+  const [down, held] = [services.find((it) => !it.running), services.find((it) => it.trouble)];
+  return isStale ? ["bad", "This process does not answer"]
+    : down ? [down.once ? "warn" : "bad", `${title(down)} is not running`]
+    : held ? ["bad", `${title(held)} is held up`]
+    : unwell ? ["warn", `${some(unwell, "database", ["needs", "need"])} attention`]
+    : troubled ? ["warn", `${some(troubled, "table", ["needs", "need"])} attention`]
+    : named("absent", "retention", "lag") ?? (problems.length ? ["warn", "Running, with a warning"]
+    : onHold ? ["busy", `${some(onHold, "table", ["is", "are"])} on hold`]
+    : !rows.length ? ["busy", "Starting"]
+    : services.some((it) => it.side === "sink") ? ["good", "All in order"] : ["busy", "Publishing, with no sink"]);
+}
+
 function showSummary() {
   const { services } = status;
-  const troubled = rows.filter(GROUPS["Need attention"]).length;
-  const unwell = databases.filter(isProblem).length;
-  const [down, held] = [services.find((it) => !it.running), services.find((it) => it.trouble)];
-  const [tone, verdict] = down ? ["bad", `${title(down)} is not running`]
-    : held ? ["bad", `${title(held)} is held up`]
-    : unwell ? ["warn", `${plural(unwell, "database")} ${unwell === 1 ? "needs" : "need"} attention`]
-    : troubled ? ["warn", `${plural(troubled, "table")} ${troubled === 1 ? "needs" : "need"} attention`]
-    : services.some((it) => it.warnings.length) ? ["warn", "Running, with a warning"]
-    : rows.length ? ["good", "All in order"] : ["busy", "Starting"];
-  document.title = `${verdict} · ${status.pipeline} · Tailrace`;
-  $("pipeline").textContent = status.pipeline;
-  $("version").textContent = `Tailrace ${status.version}`;
+  const [tone, verdict] = judge();
+  const since = updated?.toLocaleString([], Date.now() - updated < 12 * 3600_000 ? { timeStyle: "medium" } : {});
+  const warning = since ? `Stale since ${since}` : "No answer";
+  document.title = [isStale ? warning : verdict, status.pipeline, "Tailrace"].filter(Boolean).join(" · ");
+  document.querySelector("main").classList.toggle("stale", isStale);
+  $("updated").textContent = since ? `Updated ${since}` : "";
+  $("stale").hidden = !isStale || !since;
+  fill($("stale"), [element("span", {}, `${warning}. The figures below are from then.`)]);
+  $("pipeline").textContent = status.pipeline ?? "";
+  $("version").textContent = `Tailrace ${status.version ?? ""}`;
   fill($("verdict"), [pill(tone, verdict)]);
   fill($("services"), ["source", "sink"].flatMap((side) => {
     const cards = services.filter((service) => service.side === side).map(serviceCard);
@@ -166,19 +201,32 @@ function showCharts() {
   draw($("rate"), rates(status.history), roundCount, brief);
 }
 
-function showProblems(matching) {
-  const card = (tone, heading, where, report) => element("div", { class: `card problem ${tone}` },
+/** The first few of `all`, and the first few more of those that a filter has chosen. A filter never hides a problem. */
+function firstOf(all, isChosen) {
+  return [...new Set([...all.slice(0, PROBLEMS_SHOWN), ...all.filter(isChosen).slice(0, PROBLEMS_SHOWN)])];
+}
+
+function showProblems(isNamed) {
+  const card = (tone, heading, where, text) => element("div", { class: `card problem ${tone}` },
     element("div", { class: "title" }, element("h2", {}, heading), element("span", { class: `state ${tone}` }, where)),
-    element("pre", {}, report));
+    ...report(text));
   const general = status.services.flatMap((service) => [
-    ...(service.trouble ? [card("bad", title(service), "holds up every table", service.trouble)] : []),
+    ...(service.trouble ? [card("bad", title(service), "holds up its tables", service.trouble)] : []),
     ...service.warnings.map((warning) => card("warn", title(service), "warning", warning)),
+    ...service.tables.filter((line) => line.state === "blocked" && line.detail).slice(0, 1)
+      .map((line) => card("warn", title(service), "holds up its tables", line.detail)),
   ]);
+  for (const problem of status.problems.filter((it) => PROBLEM_KINDS[it.kind])) {
+    const [where, tone] = PROBLEM_KINDS[problem.kind];
+    general.push(card(tone, title(problem), where, problem.summary));
+  }
   // A degraded database has its problem in a table, whose card tells of it.
-  const unread = namedDatabases().filter((line) => isProblem(line) && line.state !== "degraded");
-  general.push(...unread.slice(0, PROBLEMS_SHOWN).map((line) => card(TONES[severity(line)], line.database, line.state, line.detail)));
-  const lines = matching.flatMap((row) => row.lines.filter(isProblem)).sort((a, b) => severity(b) - severity(a));
-  const own = lines.slice(0, PROBLEMS_SHOWN).map((line) => {
+  const unread = databases.filter((line) => hasOwnProblem(line) && line.state !== "degraded");
+  const chosen = new Set(namedDatabases());
+  general.push(...firstOf(unread, (line) => chosen.has(line)).map((line) => card(TONES[severity(line)], line.database, line.state, line.detail)));
+  const hasCard = (line) => hasOwnProblem(line) || (isOnHold(line) && line.detail);
+  const lines = rows.flatMap((row) => row.lines.filter(hasCard)).sort((a, b) => severity(b) - severity(a));
+  const own = firstOf(lines, (line) => isNamed(line.table)).map((line) => {
     const where = `${stateOf(line)} in the ${line.service.side}${line.pending_ddl ? ", at a schema change" : ""}`;
     return card(TONES[severity(line)], line.table, where, line.detail);
   });
@@ -207,8 +255,9 @@ function showDatabases() {
 function showTables() {
   showDatabases();
   const typed = $("filter").value.trim().toLowerCase();
-  const named = rows.filter((row) => row.name.toLowerCase().includes(typed));
-  showProblems(named);
+  const isNamed = (name) => name.toLowerCase().includes(typed);
+  const named = rows.filter((row) => isNamed(row.name));
+  showProblems(isNamed);
   for (const button of $("groups").children) {
     button.textContent = `${button.value} ${count(named.filter(GROUPS[button.value]).length)}`;
     button.ariaPressed = button.value === view.group;
@@ -234,22 +283,22 @@ function showTables() {
   $("next").disabled = view.page === lastPage;
 }
 
+/** `null` unless the reply is our status. A proxy can answer with an error or a page of its own, in JSON too. */
+async function fetchStatus() {
+  const reply = await fetch("status.json", { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => null);
+  const news = reply?.ok ? await reply.json().catch(() => null) : null;
+  return [news?.services, news?.problems, news?.history].every(Array.isArray) ? news : null;
+}
+
 async function refresh() {
-  if (!document.hidden) {
-    const news = await fetch("status.json", { signal: AbortSignal.timeout(10_000) }).then((reply) => reply.json()).catch(() => null);
-    document.querySelector("main").classList.toggle("stale", !news);
-    if (news) {
-      [status, rows, databases] = [news, joinTables(news.services), joinDatabases(news.services)];
-      $("updated").textContent = `Updated ${new Date().toLocaleTimeString()}`;
-      showSummary();
-      showCharts();
-      showTables();
-    } else {
-      document.title = "No answer · Tailrace";
-      fill($("verdict"), [pill("bad", "This process does not answer")]);
-    }
-  }
-  setTimeout(refresh, REFRESH_MS);
+  const news = await fetchStatus();
+  clearTimeout(timer);
+  timer = setTimeout(refresh, document.hidden ? HIDDEN_REFRESH_MS : REFRESH_MS);
+  isStale = !news;
+  if (news) [status, rows, databases, updated] = [news, joinTables(news.services), joinDatabases(news.services), new Date()];
+  showSummary();
+  showCharts();
+  showTables();
 }
 
 /** On the control's event, merges `change()` into the view and redraws the list. Returns the control. */
@@ -271,5 +320,7 @@ bind($("filter"), "input", () => ({}));
 bind($("database-filter"), "input", () => ({}));
 bind($("previous"), "click", () => ({ page: view.page - 1 }));
 bind($("next"), "click", () => ({ page: view.page + 1 }));
+$("problems").addEventListener("click", (event) => copy(event, $("copied")));
+document.addEventListener("visibilitychange", refresh);
 addEventListener("resize", showCharts);
 refresh();

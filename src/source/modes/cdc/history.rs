@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use crate::{
     config::OnGap,
     model::{
-        Lsn, Result, Shape,
+        Column, Lsn, Result, Shape,
         control::Reason,
         cursor::{Instance, Position},
         identifier::same_name,
@@ -240,6 +240,9 @@ fn shape_so_far(table: &Table<'_>, mut wanted: Shape, statement: Option<&Touched
     let (published, ahead) = (&table.checkpoint.shape, wanted.clone());
     for difference in published.differences(&ahead) {
         match difference {
+            // No statement accounts for a change to `add_columns`.
+            Difference::Dropped(old) | Difference::Altered { old, .. } if old.source_id() >= Column::FIRST_ADDED_ID => {
+            }
             Difference::Dropped(old)
                 if table.live.column(old.source_id()).is_none()
                     && !names(

@@ -32,7 +32,7 @@ impl InstanceManager {
         if let Some(statement) = &retire {
             table.context.publisher.flush().await?;
             info!(
-                "{}: the old capture instance is no longer needed. The statement that drops it is: {statement}",
+                "{}: the old capture instance is no longer needed. To drop it, have a DBA run: {statement}",
                 table.task.name
             );
         }

@@ -42,6 +42,9 @@ pub async fn reload_if_due(table: &mut Table<'_>) -> Result<Duration, Interrupt>
     if table.task.goal.is_none() && !left.is_zero() {
         return Ok(left);
     }
+    if !table.may_read_all("reload").await? {
+        return Ok(Duration::MAX);
+    }
     info!("{}: reloading it, since a key's text may have changed in a way that its collation ignores", table.task.name);
     epochs::start_snapshot(table, Reason::Refresh).await.map(|()| Duration::MAX)
 }

@@ -152,7 +152,7 @@ async fn flush(table: &mut Table<'_>, encoder: &mut Encoder, enough: usize) -> R
     if !is_full(encoder, enough) {
         return Ok(());
     }
-    if encoder.events.count() == 0 {
+    if encoder.events.count() == 0 && encoder.events.outcomes.is_empty() {
         validation::validate(table).await?;
         table.publish(encoder.take_events()).await?;
         // Wait for the commit, because the publisher's queue limits only events, and this batch has none.

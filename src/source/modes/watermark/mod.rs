@@ -120,6 +120,7 @@ impl WatermarkReader {
             // Each `--once` run makes one check, unless it has read the whole table in a snapshot.
             Some(_) if table.task.reloads == 0 && self.state.next_check_at.is_none() => CheckSchedule::Now,
             Some(_) => CheckSchedule::NotNow,
+            None if !table.is_window_open().await? => CheckSchedule::NotNow,
             // The check goes with the last poll before `delete_check` has passed.
             None => CheckSchedule::After(every.saturating_sub(self.interval)),
         };
@@ -138,6 +139,7 @@ impl WatermarkReader {
         if !is_due && !lists_skipped
             || table.checkpoint.snapshot.is_some()
             || table.task.snapshot_requested(table.checkpoint)?
+            || !table.may_read_all("check for missed changes").await?
         {
             return Ok(());
         }

@@ -134,6 +134,6 @@ pub fn ticks(time: Duration) -> i64 {
 
 fn watermark_is_fixed(table: &Table<'_>) -> Result<bool> {
     let name = table.task.options.watermark.as_deref().unwrap_or_default();
-    let column = selection::find(&table.live, "watermark", name)?;
+    let column = selection::find_own(&table.live, "watermark", name)?;
     Ok(column.is_identity || table.checkpoint.shape.key.contains(&column.id))
 }

@@ -48,6 +48,13 @@ impl Form {
         }
     }
 
+    /// The canonical form of one value's text.
+    pub fn of_text(self, text: &str) -> Vec<u8> {
+        let mut canonical = Vec::new();
+        self.write(text.strip_prefix("0x").filter(|_| self == Form::Hex).unwrap_or(text), &mut canonical);
+        canonical
+    }
+
     fn write(self, text: &str, out: &mut Vec<u8>) {
         match self {
             Form::Text => out.extend_from_slice(text.as_bytes()),
