@@ -15,7 +15,7 @@ listed = $(shell grep -v '^\#' tests/it/$(1))
 RELEASED_COMMIT := b9ca57e
 RELEASED := target/released/$(RELEASED_COMMIT)/tailrace
 
-.PHONY: demo selftest test test-all golden test-real test-install test-snowflake soak bench bench-modes bench-promptness bench-sharing bench-age bench-databases bench-flushes release released lint build tools up down compose-up compose-down
+.PHONY: demo selftest test test-all golden test-real test-install test-dist dist test-snowflake soak bench bench-modes bench-promptness bench-sharing bench-age bench-databases bench-flushes release released lint build tools up down compose-up compose-down
 .NOTPARALLEL:
 
 demo: $(SERVERS)
@@ -52,6 +52,15 @@ test-real: $(SERVERS) released
 # Installs outside the checkout, from a git URL and from the package, and runs the demo with each binary.
 test-install: $(SERVERS)
 	$(WITH_STACK) tests/install/run
+
+# A tarball, a .deb and a wheel, in target/dist.
+dist:
+	cargo build --release --locked --bin tailrace
+	rm -rf target/dist && packaging/build target/release/tailrace target/dist
+
+# Installs each of those outside the checkout, and runs the demo with it. PROFILE=release packs what `make dist` does.
+test-dist: $(SERVERS)
+	$(WITH_STACK) tests/install/packages target/$(PROFILE:dev=debug)/tailrace
 
 # The SNOWFLAKE_ variables name an account, which takes the emulator's place. TESTS=FILTER chooses some.
 test-snowflake: up released
@@ -123,7 +132,7 @@ lint: tools
 	$(TOOLS)/python tests/lint/imports.py
 	$(TOOLS)/python tests/lint/links.py
 	$(TOOLS)/python tests/lint/quick.py
-	$(TOOLS)/shellcheck .ci/run .ci/install-packages tests/install/run tests/tsql-check/run
+	$(TOOLS)/shellcheck .ci/run .ci/install-packages packaging/build tests/install/packages tests/install/run tests/tsql-check/run
 
 build:
 	@$(STACK) prerequisites

@@ -24,7 +24,7 @@ data:
     url = "http://schema-registry:8081"
 
     [sink]
-    # The default action, STOP, exits, and Kubernetes would keep restarting the sink at the same change.
+    # The default action, STOP, holds every table at a schema change.
     # SUSPEND holds that one table until `tailrace ddl apply`, while the rest go on.
     ddl = ["DDL INCLUDE OPTYPE (ALTER, DROP, RENAME) EVENTACTIONS (REPORT, SUSPEND)"]
 

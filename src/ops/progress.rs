@@ -59,6 +59,7 @@ pub fn show(status_store: Arc<StatusStore>, doing: &'static str) -> JoinSet<()> 
                 .status()
                 .tables
                 .iter()
+                .filter(|(_, table)| !table.state.is_on_hold())
                 .filter_map(|(name, table)| Some((name.clone(), table.snapshot?)))
                 .collect();
             if reading.is_empty() {

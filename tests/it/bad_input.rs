@@ -98,7 +98,7 @@ fn a_table_that_cannot_be_read_is_named_with_the_statement_that_cures_it() {
         "dbo.plain: CDC is turned off",
     ]);
     assert_eq!(f.kafka.partitions(&f.topic("dbo.item")), 0);
-    f.source.execute(refusal.after("Have a DBA run: "));
+    f.source.execute(refusal.after("Have a DBA run:\n"));
     f.file.set("tables = [{name = 'dbo.plain'}]");
     f.run("source --once");
 

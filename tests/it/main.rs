@@ -28,6 +28,7 @@ mod locks;
 mod logins;
 mod modes;
 mod names;
+mod operating;
 mod progress;
 mod query;
 mod registry;

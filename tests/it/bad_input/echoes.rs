@@ -89,6 +89,6 @@ fn a_remedy_spells_the_substituted_names_that_the_server_knows() {
     f.source.execute("CREATE TABLE uncaptured (id int PRIMARY KEY)");
     f.file.set("source.database = '${DATABASE}'\ntables = [{name = 'dbo.${TABLE}'}]");
     let run = || f.start_with("source --once", |it| it.env("DATABASE", &f.name).env("TABLE", "uncaptured")).wait();
-    f.source.execute(run().exits(1).never_says("${").after("Have a DBA run: "));
+    f.source.execute(run().exits(1).never_says("${").after("Have a DBA run:\n"));
     run().exits(0);
 }

@@ -30,9 +30,9 @@ fn published(f: &Fixture) -> Vec<(String, Vec<i64>)> {
 fn assert_refused(f: &Fixture) {
     let before = published(f);
     for command in ["run --once", "source", "verify --repair"] {
-        f.fails(command, 1).says(&["does not continue that database's history", "`tailrace rebind`"]);
+        f.fails(command, 1).says(&["does not continue that database's history", "  tailrace rebind\n"]);
     }
-    assert_check_fails(f, "", &["SQL Server", "`tailrace rebind`"]);
+    assert_check_fails(f, "", &["SQL Server", "  tailrace rebind\n"]);
     assert_eq!(published(f), before);
 }
 
@@ -90,7 +90,7 @@ fn rebind_to_an_unrelated_database_goes_by_names_and_keeps_topics_and_targets() 
     f.run("verify");
 
     point_at(&f, &f);
-    f.fails("source --once", 1).says(&["`tailrace rebind`"]);
+    f.fails("source --once", 1).says(&["  tailrace rebind\n"]);
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn the_binding_outlives_the_commands_topic() {
     f.run("run --once");
     f.kafka.delete_topic(&format!("{}.commands", f.name));
     point_at(&f, &other);
-    f.fails("source --once", 1).says(&["`tailrace rebind`"]);
+    f.fails("source --once", 1).says(&["  tailrace rebind\n"]);
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn checkpoints_with_no_binding_open_in_their_own_database_alone() {
 
         forget_binding();
         f.source.restore();
-        f.fails("source --once", 1).says(&["`tailrace rebind`"]);
+        f.fails("source --once", 1).says(&["  tailrace rebind\n"]);
     }
 }
 
@@ -190,7 +190,7 @@ fn a_second_file_with_another_database_leaves_a_running_source_alone_until_rebin
     let service = f.start("run");
     f.wait_until_same("dbo.item");
     point_at(&f, &other);
-    f.fails("source", 1).says(&["`tailrace rebind`"]);
+    f.fails("source", 1).says(&["  tailrace rebind\n"]);
     assert_eq!(service.stderr().matches("source: reading").count(), 1);
 
     f.run("rebind");
@@ -242,6 +242,6 @@ fn a_tunnel_that_comes_to_lead_to_a_staging_server_stops_a_running_source() {
     relay.server = staging.stack.mssql_port;
     relay.open.drain(..).for_each(|client| _ = client.shutdown(Shutdown::Both));
     drop(relay);
-    service.wait().exits(1).says(&["(the server mssql-sim", "`tailrace rebind`"]);
+    service.wait().exits(1).says(&["(the server mssql-sim", "  tailrace rebind\n"]);
     assert_eq!(f.announcements("dbo.item").len(), 2);
 }

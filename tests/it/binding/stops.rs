@@ -114,7 +114,7 @@ fn a_column_that_capture_lacks_fails_check_until_the_printed_statement_is_run() 
     assert_check_fails(&f, "", &["dbo.item", "lacks `note`"]);
     f.fails("source --once", 3);
     let report = f.fails("check", 1).stdout;
-    f.source.execute(report.split("Have a DBA run: ").nth(1).and_then(|rest| rest.lines().next()).unwrap());
+    f.source.execute(report.split("Have a DBA run:\n").nth(1).and_then(|rest| rest.lines().next()).unwrap());
     f.run("check");
 }
 

@@ -14,7 +14,7 @@ fn a_sink_of_the_same_name_with_another_target_is_refused_until_rebind() {
         .set(&format!("sink.sqlserver = {}", server.file.text().parse::<toml::Table>().unwrap()["sink"]["sqlserver"]));
     let assert_refused = |command: &str| {
         for file in ["database.toml", "engine.toml"] {
-            f.fails(&format!("{command} -c {file}"), 1).says(&["another `name` under [sink]", "`tailrace rebind`"]);
+            f.fails(&format!("{command} -c {file}"), 1).says(&["another `name` under [sink]", "  tailrace rebind\n"]);
         }
     };
     f.run("run --once");
@@ -24,8 +24,8 @@ fn a_sink_of_the_same_name_with_another_target_is_refused_until_rebind() {
     let copy = f.file.copy("copy.toml");
     copy.set(&format!("sink.snowflake.database = '{}'", other.name));
     copy.table("*", "where = 'id = 1'");
-    f.fails("run --once -c copy.toml", 1).says(&["`tailrace rebind`"]).never_says("source: reading");
-    assert_check_fails(&f, "-c database.toml", &["Snowflake", "`tailrace rebind`"]);
+    f.fails("run --once -c copy.toml", 1).says(&["  tailrace rebind\n"]).never_says("source: reading");
+    assert_check_fails(&f, "-c database.toml", &["Snowflake", "  tailrace rebind\n"]);
 
     let mut service = f.start("sink");
     service.wait_for_log("sink: loading into");
@@ -34,7 +34,7 @@ fn a_sink_of_the_same_name_with_another_target_is_refused_until_rebind() {
     assert!(other.target.tables().is_empty());
 
     assert_holds(&f.run("rebind -c database.toml").stdout, &["now loads", &other.name.to_uppercase()]);
-    service.wait().exits(1).says(&["`tailrace rebind`"]);
+    service.wait().exits(1).says(&["  tailrace rebind\n"]);
     f.run("sink --once -c database.toml");
     assert_eq!(other.target.rows("SELECT id, v FROM dbo.b ORDER BY id"), ["1|a", "2|b"]);
 }
@@ -61,7 +61,7 @@ fn a_target_that_was_loaded_from_other_topics_is_left_alone_until_rebind() {
     // To the sink, that is what another cluster looks like.
     f.kafka.topics().iter().for_each(|(topic, _)| f.kafka.delete_topic(topic));
     f.source.execute("DELETE a WHERE id = 1");
-    f.fails("run --once", 1).says(&["from other topics", "`tailrace rebind`"]);
+    f.fails("run --once", 1).says(&["from other topics", "  tailrace rebind\n"]);
     assert_eq!(f.target.value("SELECT COUNT(*) FROM dbo.a WHERE NOT _TR_DELETED"), "2");
 
     f.run("rebind");

@@ -32,7 +32,7 @@ fn a_second_instance_has_the_options_and_the_grants_of_the_first() {
         let f = degraded(columns, options);
         let advice = match by_script {
             true => f.fails("check --sql", 1).stdout,
-            false => format!("USE {}; {}", f.name, f.fails("source --once", 3).after("Have a DBA run: ")),
+            false => format!("USE {}; {}", f.name, f.fails("source --once", 3).after("Have a DBA run:\n")),
         };
         f.source.connect_as_product().execute(&advice);
         let made = f.source.rows(
@@ -119,7 +119,7 @@ fn a_dropped_column_with_no_id_and_statements_with_no_text_lose_nothing() {
     f.assert_same("dbo.item");
 
     f.source.execute(ADD);
-    f.source.execute(f.fails("run --once", 3).says(&["lacks note"]).after("Have a DBA run: "));
+    f.source.execute(f.fails("run --once", 3).says(&["lacks note"]).after("Have a DBA run:\n"));
     f.run("run --once");
     f.assert_same("dbo.item");
 }

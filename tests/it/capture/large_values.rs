@@ -26,7 +26,7 @@ fn the_limit_is_lifted_before_a_large_column_is_captured_or_it_is_not_captured()
     f.run("check");
 
     let f = limited(CREATE);
-    f.source.execute(f.fails("source --once", 1).after("Have a DBA run: "));
+    f.source.execute(f.fails("source --once", 1).after("Have a DBA run:\n"));
     f.source.execute(WRITE);
 
     let f = limited("CREATE TABLE item (id int PRIMARY KEY)");

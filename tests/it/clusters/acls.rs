@@ -32,7 +32,7 @@ fn the_lines_that_check_prints_let_each_side_run() {
     let f = hosted.fixture();
     f.source.create_items("dbo.item");
     split(&hosted, &f);
-    f.fails("source -c source.toml", 1).says(&["AuthorizationFailed", "`tailrace check`"]).never_says("gave up");
+    f.fails("source -c source.toml", 1).says(&["AuthorizationFailed", "  tailrace check\n"]).never_says("gave up");
     let lines = ["source", "sink"].map(|side| printed_lines(&f.fails(&format!("check -c {side}.toml"), 1).stdout));
     hosted.carry_out(&lines.concat());
 

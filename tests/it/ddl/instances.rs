@@ -39,7 +39,7 @@ fn an_uncaptured_column_degrades_the_table_until_a_second_instance_brings_its_va
     assert_eq!(status, 503);
     assert_holds(&problem, &warning);
 
-    f.source.execute(problem.split_once("Have a DBA run: ").unwrap().1);
+    f.source.execute(problem.split_once("Have a DBA run:\n").unwrap().1);
     f.wait_until_same("dbo.item");
     wait_until("it is healthy again", || get(&health).unwrap().0 == 200);
     service.wait_for_log(RETIRE);
@@ -153,14 +153,14 @@ fn manage_capture_instances_without_the_rights_says_what_a_dba_has_to_run() {
 fn a_column_that_the_second_instance_also_lacks_keeps_the_table_degraded() {
     let f = applying();
     f.source.execute("ALTER TABLE item ADD a int NOT NULL DEFAULT 7");
-    let first_advice = f.fails("source --once", 3).after("Have a DBA run: ").to_owned();
+    let first_advice = f.fails("source --once", 3).after("Have a DBA run:\n").to_owned();
     f.source.execute("ALTER TABLE item ADD b int NOT NULL DEFAULT 8");
     f.source.execute(&first_advice);
     let log = f.fails("source --once", 3).says(&["dbo_item_v2 lacks b"]).stderr;
 
     // A table has room for two instances, so this advice drops the first.
-    let advice = log.rsplit_once("Have a DBA run: ").unwrap().1;
-    advice.lines().take_while(|line| line.starts_with("EXEC")).for_each(|statement| f.source.execute(statement));
+    let advice = log.rsplit_once("Have a DBA run:\n").unwrap().1;
+    advice.lines().take_while(|line| line.trim().starts_with("EXEC")).for_each(|statement| f.source.execute(statement));
     f.run("run --once");
     assert_eq!(f.changes("dbo.item"), ["ADD_COLUMN", "ADD_COLUMN"]);
     f.assert_same("dbo.item");
@@ -171,7 +171,7 @@ fn a_column_added_and_renamed_in_one_backlog_is_not_forgotten() {
     let f = applying();
     f.source.execute("ALTER TABLE item ADD note int NOT NULL DEFAULT 7");
     f.source.execute("EXEC sp_rename 'item.note', 'memo', 'COLUMN'");
-    f.source.execute(f.fails("source --once", 3).says(&["lacks memo"]).after("Have a DBA run: "));
+    f.source.execute(f.fails("source --once", 3).says(&["lacks memo"]).after("Have a DBA run:\n"));
     f.run("run --once");
     f.assert_same("dbo.item");
 }

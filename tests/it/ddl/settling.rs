@@ -1,6 +1,6 @@
 //! Getting past a change: by command, by hand, and through a crash.
 
-use super::support::{APPLY, ITEM, SUSPEND};
+use super::support::{APPLY, ITEM, SUSPEND, section};
 use crate::harness::{Fixture, Query, assert_holds};
 
 const NOTHING_WAITS: &str = "No schema change is waiting.\n";
@@ -34,7 +34,7 @@ fn queued_changes_are_listed_in_order_and_settled_one_at_a_time_with_the_sink_do
     let differences: Vec<&str> = list.lines().map(str::trim).filter(|line| line.ends_with(" NULL")).collect();
     assert_eq!(differences, ["+ wanted int NULL", "+ unwanted int NULL", "- v varchar(9) NULL"]);
 
-    assert_holds(&f.run("ddl apply dbo.item").stdout, &[r#"ADD COLUMN "WANTED""#, "a DBA still has to run", "2 more"]);
+    assert_holds(&f.run("ddl apply dbo.item").stdout, &[r#"ADD COLUMN "WANTED""#, "have a DBA run this", "2 more"]);
     assert_eq!(f.picture("dbo.item"), format!("{ITEM}, WANTED: 1|a|NULL 2|b|NULL 3|x|NULL"));
     f.fails("sink --once", 3).says(&["+ unwanted int NULL"]).never_says("+ wanted");
     assert_holds(&f.run("ddl skip dbo.item").stdout, &["Skipped dbo.item: schema change ADD_COLUMN"]);
@@ -151,7 +151,7 @@ fn a_skipped_column_is_loaded_once_it_is_added_by_hand() {
     f.run("ddl skip dbo.item");
     f.run("sink --once");
     f.target.execute("ALTER TABLE dbo.item ADD COLUMN note NUMBER");
-    f.run("sink --once").says(&["now loading NOTE", "`tailrace snapshot dbo.item`"]);
+    f.run("sink --once").says(&["now loading NOTE", "  tailrace snapshot dbo.item\n"]);
     f.run("snapshot dbo.item");
     f.run("run --once");
     f.assert_same("dbo.item");
@@ -190,4 +190,24 @@ fn ddl_apply_beside_a_suspended_sink_alters_the_target_once_and_lets_it_go_on() 
     assert_eq!(f.picture("dbo.item"), RETYPED);
     assert_eq!(f.run("ddl list").stdout, NOTHING_WAITS);
     service.stop().never_says("dbo.item: ran ");
+}
+
+#[test]
+fn the_list_has_one_script_for_the_dba_and_rules_pass_what_needs_no_sql() {
+    let f = Fixture::loaded(&["dbo.item", "dbo.other", "dbo.widened"]);
+    f.set_rules("sink", &["DDL INCLUDE ALL NOSQL EVENTACTIONS (LOG, APPLY)", SUSPEND]);
+    for change in ["item ADD a int", "item ADD b int", "other ADD c int", "widened ALTER COLUMN v varchar(20)"] {
+        f.source.execute(&format!("ALTER TABLE {change}"));
+    }
+    f.source.execute("UPDATE item SET a = 1, b = 2; UPDATE other SET c = 3; UPDATE widened SET v = 'more than nine'");
+    f.fails("run --once", 3);
+    f.assert_same("dbo.widened");
+
+    let list = f.run("ddl list").never_says("dbo.widened").stdout;
+    assert_holds(&list, &["To apply all 3 changes, run:\n    tailrace ddl apply --all\n"]);
+    assert_eq!(list.matches("sp_cdc_enable_table").count(), 2, "{list}");
+    f.source.execute(&section(&list, &format!("run this in {}", f.name)).join("\n"));
+    f.run("ddl apply --all");
+    f.run("run --once");
+    ["dbo.item", "dbo.other"].into_iter().for_each(|table| f.assert_same(table));
 }

@@ -23,7 +23,7 @@ fn a_column_dropped_or_altered_by_hand_stops_its_table_with_a_report_that_mends_
 
     for (name, _, difference) in cases {
         let report = log.split_once(&format!("dbo.{name}: its target")).unwrap().1;
-        let report = report.split_once(&format!("`tailrace snapshot dbo.{name}`")).unwrap().0;
+        let report = report.split_once(&format!("  tailrace snapshot dbo.{name}\n")).unwrap().0;
         assert_eq!(section(report, "Columns"), [difference]);
         assert_eq!(f.target.value(&format!("SELECT COUNT(*) FROM dbo.{name}")), "2");
         f.settle_by_hand(report);

@@ -1,6 +1,7 @@
 //! Reading remedies out of the product's messages, as a person would.
 
 use fastrand::Rng;
+use regex::{Captures, Regex};
 
 use super::pick;
 
@@ -18,13 +19,22 @@ pub enum Remedy {
 
 /// These only show something, or leave the target behind on purpose.
 const NO_REMEDIES: [&str; 5] = ["status", "check", "ddl list", "ddl skip", "tail"];
-const BEFORE_SQL: [&str; 2] = ["Have a DBA run: ", "a DBA still has to run: "];
+const BEFORE_SQL: &str = "DBA run: ";
+
+/// Puts each command back into the sentence that asks for it, so that a line has all that is said of one problem.
+fn as_sentences(message: &str) -> String {
+    let commands = Regex::new(r":\n +(tailrace .*)(\n +(dbo\.)?)?").unwrap();
+    let inline = |found: &Captures| format!(" `{}` {}", &found[1], if found.get(3).is_some() { "\ndbo." } else { "" });
+    let statements = Regex::new(r"DBA run( this in \w+)?:\n +").unwrap();
+    statements.replace_all(&commands.replace_all(message, inline), BEFORE_SQL).into_owned()
+}
 
 /// All that the message asks for, in order. Of commands that it offers with "or", any one must do.
 pub fn read(message: &str, rng: &mut Rng) -> Vec<Remedy> {
+    let message = as_sentences(message);
     let (mut remedies, mut lines) = (Vec::new(), message.lines().peekable());
     while let Some(line) = lines.next() {
-        if let Some((_, first)) = BEFORE_SQL.iter().find_map(|words| line.split_once(words)) {
+        if let Some((_, first)) = line.split_once(BEFORE_SQL) {
             let more = std::iter::from_fn(|| lines.next_if(|line| line.trim_start().starts_with("EXEC ")));
             remedies.push(Remedy::Sql(std::iter::once(first).chain(more).collect::<Vec<_>>().join(" ")));
         }

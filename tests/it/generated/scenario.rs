@@ -177,7 +177,7 @@ impl Scenario {
     pub fn await_service(&mut self, limit: Duration, has_come: impl Fn(&Scenario) -> bool) -> bool {
         let Some(mut service) = self.service.take() else { return true };
         let has_stopped =
-            |log: String| [" ERROR ", "`tailrace ", "Have a DBA run"].iter().any(|sign| log.contains(sign));
+            |log: String| [" ERROR ", "  tailrace ", "Have a DBA run"].iter().any(|sign| log.contains(sign));
         let came =
             poll(limit, || (!service.is_running() || has_stopped(service.stderr()) || has_come(self)).then_some(()));
         self.service = Some(service);

@@ -22,6 +22,16 @@ pub fn wait_for_count(url: &str, end: &str, table: &str, events: usize) {
     wait_until(&line, || get(&format!("{url}/metrics")).is_some_and(|(_, text)| text.lines().any(|it| it == line)));
 }
 
+/// Serves on loopback until the tests end, and returns the URL.
+pub fn serve(router: axum::Router) -> String {
+    block_on(async {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, router).into_future());
+        url
+    })
+}
+
 /// A loopback port on which nothing listens now.
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()

@@ -19,7 +19,7 @@ mod waiting;
 
 pub use fixture::{Access, BINARY, Fixture};
 pub use hash::hmac;
-pub use http::{free_port, get, wait_for_count};
+pub use http::{free_port, get, serve, wait_for_count};
 pub use kafka::{Event, Kafka, Record, spell};
 pub use pipeline_file::PipelineFile;
 pub use private_stack::PrivateStack;

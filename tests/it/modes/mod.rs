@@ -14,6 +14,7 @@ mod refresh;
 mod schema_changes;
 mod selection;
 mod servers;
+mod shaping;
 pub mod support;
 mod tracking;
 mod value_changes;

@@ -9,7 +9,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::{Fixture, block_on};
+use crate::harness::{Fixture, block_on, serve};
 
 pub struct Asked {
     pub method: Method,
@@ -41,12 +41,7 @@ pub fn open(f: &Fixture, intercept: impl Fn(&Asked) -> Option<Response> + Send +
             }
         }
     };
-    block_on(async {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
-        url
-    })
+    serve(Router::new().fallback(answer))
 }
 
 /// Has the pipeline reach its registry through a gate.

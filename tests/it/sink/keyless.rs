@@ -97,7 +97,7 @@ fn verify_counts_duplicates_and_a_repair_mends_them() {
             .execute("DELETE FROM dbo.removed WHERE _TR_SEQ = (SELECT MIN(_TR_SEQ) FROM dbo.removed WHERE k = 'b')");
         let found = f.fails("verify", 4).stdout;
         assert_holds(&found, &["4 rows in the source and 5 in the target; 1 extra", "and 3 in the target; 1 missing"]);
-        f.fails("replay dbo.flagged --from beginning", 1).says(&["no key", "`tailrace snapshot dbo.flagged`"]);
+        f.fails("replay dbo.flagged --from beginning", 1).says(&["no key", "  tailrace snapshot dbo.flagged\n"]);
         assert_holds(&f.run("verify --repair").stdout, &["dbo.flagged: repaired", "dbo.removed: repaired"]);
         BOTH.iter().for_each(|table| f.assert_same(table));
         service.stop();
@@ -229,7 +229,7 @@ fn rows_that_another_tool_has_loaded_are_adopted_only_with_a_snapshot() {
     }
     f.file.table(FLAGGED, "start = 'now'");
     f.file.table(REMOVED, "adopt = true");
-    f.fails("run --once", 1).says(&["dbo.flagged stopped", "no key", "`tailrace snapshot dbo.flagged`"]);
+    f.fails("run --once", 1).says(&["dbo.flagged stopped", "no key", "  tailrace snapshot dbo.flagged\n"]);
     assert_eq!(f.target.columns(FLAGGED).len(), 2);
     f.run("snapshot dbo.flagged");
     f.run("run --once");

@@ -58,7 +58,8 @@ fn change(f: &Fixture, tables: &[&str], sql: &str) {
 fn assert_stopped(log: &str, tables: &[&str], cause: &str) {
     for table in tables {
         let line = log.lines().find(|line| line.contains(&format!("{table} stopped"))).unwrap_or(log);
-        assert_holds(line, &[&format!("{table} stopped"), cause, &format!("`tailrace snapshot {table}`")]);
+        assert_holds(line, &[&format!("{table} stopped"), cause]);
+        assert_holds(log, &[&format!("  tailrace snapshot {table}\n")]);
     }
 }
 

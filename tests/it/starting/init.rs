@@ -31,7 +31,7 @@ fn entries(f: &Fixture) -> Vec<String> {
 }
 
 #[test]
-fn each_table_gets_its_best_mode_and_the_file_runs_as_it_is() {
+fn each_table_gets_its_best_mode_and_the_file_runs_after_the_dbas_script() {
     let f = Fixture::with_items(&["dbo.captured"]);
     f.source.create("dbo.both", "id int PRIMARY KEY, name varchar(9) COLLATE Chinese_PRC_CI_AS");
     f.source.execute(
@@ -41,19 +41,20 @@ fn each_table_gets_its_best_mode_and_the_file_runs_as_it_is() {
          CREATE TABLE [odd.\"${HOME}*] (id int, touched datetime2)",
     );
     let said = init_as(&f, &f.stack.mssql_user, &[]).exits(0).stdout;
-    assert_holds(&said, &["new.toml: 5 tables", "MSSQL_PASSWORD", "tailrace check"]);
+    assert_holds(&said, &["new.toml: 5 tables", "MSSQL_PASSWORD", "A DBA has to prepare 2 of the tables"]);
     assert_eq!(
         entries(&f),
         [
             "dbo.both change_tracking",
             "dbo.captured cdc",
-            "dbo.marked watermark",
-            "dbo.[odd.\"$${HOME}*] full_refresh",
+            "dbo.marked cdc",
+            "dbo.[odd.\"$${HOME}*] cdc",
             "dbo.tracked change_tracking"
         ]
     );
-    assert_holds(&written(&f), &["`watermark` could be touched", "password = \"${MSSQL_PASSWORD}\""]);
-    finding(&f.run("check -c new.toml").stdout, &["ok", "${HOME}*]: full_refresh"]);
+    assert_holds(&written(&f), &["password = \"${MSSQL_PASSWORD}\""]);
+    f.source.execute(&f.fails("check --sql -c new.toml", 1).never_says("error").stdout);
+    finding(&f.run("check -c new.toml").stdout, &["ok", "${HOME}*]: cdc"]);
     f.run("source --once -c new.toml");
     assert_eq!(f.briefs("dbo.captured"), ["r 1|a", "r 2|b"]);
 }
@@ -82,14 +83,14 @@ fn a_schema_of_many_captured_tables_becomes_one_pattern() {
     (0..12).for_each(|number| f.source.create(&format!("dbo.t{number}"), "id int PRIMARY KEY"));
     f.source.execute("CREATE TABLE plain (id int)");
     init_as(&f, &f.stack.mssql_user, &[]).exits(0);
-    assert_eq!(entries(&f), ["dbo.*", "dbo.plain full_refresh"]);
+    assert_eq!(entries(&f), ["dbo.*", "dbo.plain cdc"]);
 }
 
 #[test]
 fn the_flush_interval_has_the_price_that_check_estimates() {
     let f = Fixture::new();
     (0..9).for_each(|number| f.source.execute(&format!("CREATE TABLE t{number} (id int PRIMARY KEY)")));
-    init_as(&f, &f.stack.mssql_user, &[]).exits(0);
+    init_as(&f, &f.stack.mssql_user, &["--mode", "full_refresh"]).exits(0);
     let text = written(&f);
     // 288 flushes of two rounds of 1.5 s, each followed by 60 idle seconds.
     assert_holds(&text, &[r#"flush_interval = "5m"  # About 5.0 credits a day. "1m": 24.0, "15m": 1.7"#, "estimates"]);
@@ -124,4 +125,42 @@ fn a_refusal_names_its_cause_and_leaves_the_file_alone() {
     std::fs::write(f.directory.join("new.toml"), "mine").unwrap();
     init_as(&f, &f.stack.mssql_user, &[]).exits(2).says(&["new.toml exists", "--force"]);
     assert_eq!(written(&f), "mine");
+}
+
+fn employees() -> Fixture {
+    let f = Fixture::new();
+    f.source.execute(
+        "CREATE TABLE employee (id int PRIMARY KEY, BirthDate datetime);
+         CREATE TABLE invoice (id int PRIMARY KEY, ShippedDate datetime, ModifiedAt datetime2);
+         CREATE TABLE log (line varchar(9))",
+    );
+    f
+}
+
+#[test]
+fn a_chosen_mode_goes_to_every_table_that_can_have_it() {
+    let f = employees();
+    init_as(&f, &f.stack.mssql_user, &["--mode", "change_tracking"]).exits(0);
+    assert_eq!(entries(&f), ["dbo.employee change_tracking", "dbo.invoice change_tracking", "dbo.log cdc"]);
+    init_as(&f, &f.stack.mssql_user, &["--force", "--mode", "watermark"]).exits(0);
+    assert_eq!(entries(&f), ["dbo.employee cdc", "dbo.invoice watermark", "dbo.log cdc"]);
+    assert_holds(&written(&f), &["watermark = \"ModifiedAt\"", "# Not watermark: no column looks like one"]);
+    assert!(!written(&f).contains("BirthDate"));
+}
+
+#[test]
+fn an_edition_without_cdc_is_led_to_change_tracking() {
+    let f = employees();
+    f.source.configure("edition", "express");
+    init_as(&f, &f.stack.mssql_user, &[]).exits(0);
+    assert_eq!(entries(&f), ["dbo.employee change_tracking", "dbo.invoice change_tracking", "dbo.log full_refresh"]);
+}
+
+#[test]
+fn an_untrusted_certificate_is_answered_with_the_option_and_not_the_key() {
+    let f = Fixture::new();
+    let arguments =
+        format!("init -c new.toml --host {},{} --database d --user u", f.stack.mssql_host, f.stack.mssql_port);
+    let refusal = f.start_with(&arguments, |command| command.env_remove("SSL_CERT_FILE")).wait();
+    refusal.exits(1).says(&["--ca-file"]).never_says("ca_file");
 }

@@ -47,7 +47,9 @@ fn a_stop_at_a_schema_change_leaves_whole_orders() {
             service.wait_for_log("sink: loading into");
             wait_for_more_orders(f);
             f.source.execute("ALTER TABLE orders ALTER COLUMN v bigint");
-            service.wait().exits(3);
+            service.wait_for_log("tailrace ddl apply dbo.orders");
+            wait_until("the sink has stopped", || f.run("status").stdout.contains("the sink loads no table"));
+            service.stop();
             let at_the_change = shop.whole_orders();
             assert!(at_the_change > first);
 

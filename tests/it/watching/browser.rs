@@ -104,6 +104,16 @@ impl Browser {
         self.evaluate(&format!("document.querySelector({}).click()", json!(selector)));
     }
 
+    /// `text` is what the key types, if anything.
+    pub fn press(&mut self, key: &str, code: u8, text: &str) {
+        for step in ["keyDown", "keyUp"] {
+            self.call(
+                "Input.dispatchKeyEvent",
+                json!({"type": step, "key": key, "windowsVirtualKeyCode": code, "text": text}),
+            );
+        }
+    }
+
     pub fn type_into(&mut self, selector: &str, text: &str) {
         self.evaluate(&format!(
             "{{ const it = document.querySelector({}); it.focus(); it.select(); }}",

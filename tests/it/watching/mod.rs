@@ -1,5 +1,6 @@
 //! What an operator sees of a pipeline: `status`, metrics, logs and the page.
 
+mod alerts;
 mod browser;
 mod logs;
 mod metrics;

@@ -47,10 +47,53 @@ fn the_page_shows_a_held_table_with_its_report_and_markup_stays_text() {
     assert_ne!(background("light"), background("dark"));
     let origins = "[...new Set(performance.getEntriesByType('resource').map(it => new URL(it.name).origin))]";
     assert_eq!(browser.evaluate(origins), json!([url]));
+
+    let phone = json!({"width": 390, "height": 500, "deviceScaleFactor": 1, "mobile": true});
+    browser.call("Emulation.setDeviceMetricsOverride", phone);
+    let cut_off = "[...document.querySelectorAll('.command button, #tables td')]\
+                   .filter(it => it.getBoundingClientRect().right > 390).map(it => it.innerText)";
+    assert_eq!(browser.evaluate(cut_off), json!([]));
+    let on_apply = "document.activeElement.ariaLabel === 'Copy tailrace ddl apply dbo.item'";
+    wait_until("the keyboard reaches the button", || {
+        browser.press("Tab", 9, "");
+        browser.evaluate(on_apply) == true
+    });
+    browser.press("Enter", 13, "\r");
+    browser.wait_for_text("#copied", "Copied");
+    assert_eq!(browser.evaluate("getSelection().toString().trim()"), "tailrace ddl apply dbo.item");
     assert_eq!(browser.errors, [Json::Null; 0]);
 
     service.stop();
-    browser.wait_for_text("#verdict", "does not answer");
+    browser.wait_for_text("#stale:not([hidden])", "Stale since");
+    browser.evaluate("scrollTo(0, document.body.scrollHeight)");
+    assert_eq!(
+        browser.evaluate("scrollY > 0 && document.querySelector('#stale').getBoundingClientRect().top >= 0"),
+        true
+    );
+    assert_holds(browser.evaluate("document.title").as_str().unwrap(), &["Stale since"]);
+}
+
+#[test]
+fn the_page_is_not_in_order_without_a_sink_with_little_retention_or_behind_a_failing_proxy() {
+    let f = Fixture::with_items(&["dbo.item"]);
+    f.source.execute("EXEC sys.sp_cdc_change_job @job_type = 'cleanup', @retention = 10");
+    f.file.remove("sink");
+    let url = f.listen();
+    let mut source = f.start("source");
+    source.wait_for_log("snapshot done");
+    let mut browser = Browser::open(&f.directory, &url);
+    browser.wait_for_text("#problems", "of retention left in SQL Server");
+    assert_holds(&browser.texts("#verdict")[0], &["retention"]);
+
+    source.stop();
+    f.file.set("alerts.min_retention = '1m'");
+    let _source = f.start("source");
+    browser.wait_for_text("#verdict", "Publishing, with no sink");
+    browser
+        .evaluate("window.real = fetch; fetch = async () => Response.json({message: 'Bad Gateway'}, {status: 502}); 0");
+    browser.wait_for_text("#stale:not([hidden])", "Stale since");
+    browser.evaluate("fetch = real; 0");
+    browser.wait_for_text("#verdict", "Publishing, with no sink");
 }
 
 /// A sink's page, on which the source's tables come from its reports alone.
@@ -83,7 +126,7 @@ fn a_thousand_tables_are_paged_filtered_and_sorted() {
     let mut browser = Browser::open(&f.directory, &url);
     browser.wait_for_text("#shown", "1–50 of 1,000");
     assert_eq!(browser.texts("#verdict"), ["Source is not running"]);
-    assert_eq!(browser.texts("#groups button"), ["All 1,000", "Need attention 10", "Snapshots 1"]);
+    assert_eq!(browser.texts("#groups button"), ["All 1,000", "Need attention 1,000", "Snapshots 1"]);
     let names = browser.texts(NAMES);
     assert_eq!((names.len(), &names[9..12]), (50, &["dbo.t709", "dbo.t900", "dbo.t000"].map(String::from)[..]));
     assert_holds(&browser.texts("#problems").concat(), &["the report of 700", "And 6 more"]);
@@ -97,7 +140,7 @@ fn a_thousand_tables_are_paged_filtered_and_sorted() {
     browser.click("#groups [value=All]");
     browser.type_into("#filter", "T709");
     assert_eq!(browser.texts(NAMES), ["dbo.t709"]);
-    assert_eq!(browser.texts("#problems pre"), ["the report of 709"]);
+    assert_holds(&browser.texts("#problems").concat(), &["the report of 700", "the report of 709"]);
     assert_eq!(browser.errors, [Json::Null; 0]);
 }
 

@@ -126,6 +126,8 @@ fn a_log_that_a_stopped_capture_job_holds_is_reported_with_its_use() {
     writer.execute("EXEC sys.sp_cdc_stop_job");
     writer.insert("dbo.item", (3..500).map(|id| format!("{id}, 'x'")));
     let held = wait_for("the log is held", || Some(service(&f, "source")).filter(|it| it["log"]["blocked"] == true));
+    wait_until("no table counts as streaming", || line(&f, "source", "dbo.item")["state"] == "blocked");
+    f.fails("status --check", 1).says(&["capture job has stopped"]);
     assert!(held["log"]["used_bytes"].as_i64() > free["log"]["used_bytes"].as_i64());
     assert!(find(&held["tables"], "table", "dbo.item")["lag_seconds"].as_f64() > Some(1.0), "{held}");
     assert_holds(&run_status(&f, ""), &["log cannot be truncated (REPLICATION)", "It uses ", "sp_cdc_start_job"]);
@@ -163,8 +165,27 @@ fn reports_of_the_first_release_are_read_and_its_json_fields_stay() {
     let (source, line) = (service(&f, "source"), line(&f, "source", "dbo.item"));
     assert_eq!((&source["running"], &source["trouble"]), (&json!(false), &json!("away")));
     assert!(source["seconds_since_report"].as_i64() > Some(DAY));
+    let down = json!("down");
     for (field, value) in serde_json::from_str::<Json>(table).unwrap()["table"]["status"].as_object().unwrap() {
-        assert_eq!(line.get(field), Some(value), "{field}");
+        assert_eq!(line.get(field), Some(if field == "state" { &down } else { value }), "{field}");
     }
     assert_eq!(line["lag_seconds"], Json::Null);
+}
+
+#[test]
+fn the_check_fails_for_a_missing_side_a_dead_one_and_short_retention() {
+    let f = Fixture::with_items(&["dbo.item"]);
+    let passes = || f.start("status --check").wait().code == Some(0);
+    let mut source = f.start("source");
+    source.wait_for_log("snapshot done");
+    f.fails("status --check", 1).says(&["the sink default has never reported"]);
+    let sink = f.start("sink");
+    wait_until("all is in order", passes);
+
+    f.file.set("alerts.min_retention = '30d'");
+    wait_until("retention counts", || f.start("status --check").wait().stderr.contains("of retention left in Kafka"));
+    f.file.remove("alerts");
+    sink.stop();
+    f.fails("status --check", 1).says(&["the sink default is not running"]);
+    assert_eq!(line(&f, "sink default", "dbo.item")["state"], "down");
 }

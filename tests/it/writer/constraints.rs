@@ -22,7 +22,11 @@ pub fn follow_remedy(f: &Fixture, words: &[&str]) {
     assert_holds(&report, words);
     f.run("source --once");
     f.fails("sink --once", 1).says(words);
-    report.lines().filter_map(|line| line.split_once("Have a DBA run: ")).for_each(|(_, sql)| f.target.execute(sql));
+    report
+        .split("Have a DBA run:\n")
+        .skip(1)
+        .flat_map(|rest| rest.lines().next())
+        .for_each(|sql| f.target.execute(sql));
 }
 
 #[test]

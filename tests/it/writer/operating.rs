@@ -71,7 +71,7 @@ fn check_names_the_rights_that_the_login_lacks_and_the_sections_keys() {
     f.target.execute("CREATE SCHEMA TAILRACE");
     f.file.set(&format!("sink.sqlserver.user = '{login}'"));
     let report = f.fails("check", 1).stdout;
-    f.target.execute(report.split_once("Have a DBA run: ").unwrap().1);
+    f.target.execute(report.split_once("Have a DBA run:\n").unwrap().1);
     f.run("check");
     // mssql-sim lets only this role and owners make tables.
     f.target.execute(&format!("ALTER ROLE db_ddladmin ADD MEMBER {login}"));

@@ -210,6 +210,10 @@ impl CdcReader {
     /// Whether `--once` has passed `goal`, and has nothing left that is worth waiting for.
     pub fn has_reached(&self, table: &Table<'_>, goal: Lsn) -> bool {
         let cursor = table.checkpoint.cdc();
+        // A snapshot that waits for its window cannot become consistent in this run.
+        if table.awaited_window.is_some() && table.checkpoint.snapshot.is_some() {
+            return cursor.position.from > goal;
+        }
         let is_settled = table.checkpoint.consistent_from().is_some() || self.recount.has_given_up();
         let may_switch = capture_instances::newer(&table.live, table.checkpoint)
             .is_some_and(|newer| newer.listed_at.1.elapsed() < 2 * capture_job::one_scan(&table.context.database));

@@ -9,6 +9,8 @@ use crate::types::{Kind, MAX, Type, Value};
 pub struct Variant {
     /// Azure SQL Database, which has a scheduler in place of the Agent's jobs.
     pub is_azure: bool,
+    /// The Express edition, which has no CDC.
+    pub is_express: bool,
     /// While it is offline, only the administrator finds it in `sys.databases`.
     pub hides_offline: bool,
     /// The major version of a server before 2022.
@@ -32,6 +34,7 @@ impl Variant {
     pub fn set(&mut self, name: &str, value: &str) -> bool {
         match (name, value) {
             ("edition", "azure") => self.is_azure = true,
+            ("edition", "express") => self.is_express = true,
             ("offline_row", "hidden") => self.hides_offline = true,
             ("release", "2014") => self.older_version = Some(12),
             ("release", "2019") => self.older_version = Some(15),

@@ -20,6 +20,8 @@ fn server_property(env: &Env, property: &str) -> Result<Value> {
         "productversion" => text(&format!("{major}.{}.{}.4", VERSION[1], VERSION[2])),
         "productmajorversion" => text(&major.to_string()),
         "productlevel" => text("RTM"),
+        "edition" if variant.is_express => text("Express Edition (64-bit)"),
+        "engineedition" if variant.is_express => Value::variant(INT, 4),
         "edition" => text("Developer Edition (64-bit)"),
         "engineedition" => Value::variant(INT, if variant.is_azure || env.globals.on_azure { 5 } else { 3 }),
         "servername" | "machinename" => text(&env.server.name),

@@ -57,6 +57,12 @@ impl Session {
                 fail!(22904, "Caller is not authorized to initiate the requested action. DBO privileges are required.")
             }
             "help_jobs" => return self.send_rows(&env, JOB_COLUMNS, &jobs(&env), response),
+            "enable_db" | "enable_table" if env.database.settings().variant.is_express => {
+                fail!(
+                    22988,
+                    "This instance of SQL Server is the Express Edition (64-bit). It has no change data capture."
+                )
+            }
             "enable_db" => return self.write(response, |env, transaction| enable_database(env, transaction)),
             "disable_db" => {
                 return self.write(response, |env, transaction| {
