@@ -15,7 +15,7 @@ listed = $(shell grep -v '^\#' tests/it/$(1))
 RELEASED_COMMIT := b9ca57e
 RELEASED := target/released/$(RELEASED_COMMIT)/tailrace
 
-.PHONY: demo selftest test test-all golden test-real test-install test-dist dist test-snowflake soak bench bench-modes bench-promptness bench-sharing bench-age bench-databases bench-flushes release released lint build tools up down compose-up compose-down
+.PHONY: demo selftest test test-stack test-all golden test-real test-install test-dist dist test-snowflake soak bench bench-modes bench-promptness bench-sharing bench-age bench-databases bench-flushes release released lint build tools up down compose-up compose-down
 .NOTPARALLEL:
 
 demo: $(SERVERS)
@@ -33,12 +33,15 @@ test: $(SERVERS) released
 	@echo "running $(or $(TESTS),the tests in tests/it/quick.txt)"
 	@$(CARGO_TEST) --test it -- $(or $(TESTS),$(call listed,quick.txt))
 
-# Adds the remaining cases of each feature, the faults, the clouds and the stand-ins' own tests.
-test-all: test
-	@echo "running the other integration tests"
-	@$(CARGO_TEST) --test it -- $(addprefix --skip ,$(call listed,quick.txt))
+# The stand-ins' own tests, and the takeover from the real Debezium.
+test-stack: $(SERVERS)
 	$(CARGO_TEST) --bins
 	$(WITH_STACK) $(TOOLS)/pytest
+
+# Adds the remaining cases of each feature, the faults and the clouds.
+test-all: test test-stack
+	@echo "running the other integration tests"
+	@$(CARGO_TEST) --test it -- $(addprefix --skip ,$(call listed,quick.txt))
 
 # Rewrites the files in tests/golden that no longer match.
 golden: export UPDATE_GOLDEN = 1

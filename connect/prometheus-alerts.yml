@@ -74,6 +74,13 @@ groups:
         annotations:
           summary: "Records in the topic of {{ $labels.table }} went to the dead-letter topic"
 
+      - alert: TailraceRowsLeftOut
+        expr: increase(tailrace_source_dead_letters_total[1h]) > 0 or (tailrace_source_dead_letters_total > 0 unless tailrace_source_dead_letters_total offset 1h)
+        labels: { severity: warning }
+        annotations:
+          summary: "The source left out rows of {{ $labels.table }}"
+          description: "`tailrace status` names them."
+
       - alert: TailraceSchemaChangeIgnored
         expr: increase(tailrace_sink_ignored_ddl_total[1h]) > 0 or (tailrace_sink_ignored_ddl_total > 0 unless tailrace_sink_ignored_ddl_total offset 1h)
         labels: { severity: warning }

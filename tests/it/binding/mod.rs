@@ -10,9 +10,9 @@ use crate::harness::{Fixture, assert_holds};
 /// Expects `check` to fail with a problem that holds all the texts.
 #[track_caller]
 fn assert_check_fails(f: &Fixture, arguments: &str, texts: &[&str]) {
-    let report = f.fails(&format!("check {arguments}"), 1).stdout.replace("\n ", " ");
-    let problems = report.lines().filter(|line| line.starts_with("PROBLEM"));
-    assert_holds(problems.max_by_key(|line| texts.iter().filter(|text| line.contains(**text)).count()).unwrap(), texts);
+    let report = f.fails(&format!("check {arguments}"), 1).stdout;
+    let problems = report.split("PROBLEM").skip(1).map(|rest| rest.split("\nok ").next().unwrap());
+    assert_holds(problems.max_by_key(|it| texts.iter().filter(|text| it.contains(**text)).count()).unwrap(), texts);
 }
 
 /// The same server by its other name.

@@ -3,7 +3,7 @@
 use super::support::{APPLY, ITEM, section};
 use crate::harness::{Access, Fixture, Query, assert_holds, get, wait_until};
 
-const RETIRE: &str = "the old capture instance is no longer needed. The statement that drops it is: ";
+const RETIRE: &str = "the old capture instance is no longer needed. To drop it, have a DBA run:\n";
 
 fn applying() -> Fixture {
     let f = Fixture::published(&["dbo.item"]);

@@ -86,3 +86,17 @@ fn each_of_many_databases_has_topics_of_its_own_and_destroy_leaves_them() {
     };
     assert_eq!([ops(0), ops(1)], ["1r 2r 3c", "1- 1d 1r 2r 2r 3r"]);
 }
+
+#[test]
+fn consumers_get_added_columns_and_the_names_of_the_source() {
+    let f = Fixture::with_items(&["dbo.items"]);
+    enable(&f, "");
+    f.file.table("dbo.items", "add_columns = { twice = 'id * 2' }\nrename = { v = 'label' }");
+    f.run("run --once");
+    f.source.execute("INSERT items VALUES (7, 'new')");
+    f.run("run --once");
+    let records = read(&f, &topic(&f, "dbo.items"));
+    let (_, inserted) = records.iter().find(|(key, _)| key["id"] == 7).unwrap();
+    assert_eq!(inserted["after"], serde_json::json!({ "id": 7, "v": "new", "twice": 14 }));
+    f.run("verify");
+}

@@ -38,6 +38,7 @@ tests:
     input_series:
       - { series: 'up{job="tailrace"}', values: 1x4 0 1x30 }
       - { series: 'tailrace_sink_dead_letters_total{table="t"}', values: 0x4 stale 0x30 }
+      - { series: 'tailrace_source_dead_letters_total{table="t"}', values: 0x4 stale 0x30 }
       - { series: 'tailrace_sink_ignored_ddl_total{table="t"}', values: 0x4 stale 0x30 }
     promql_expr_test:
       - { expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 30m, exp_samples: [] }
@@ -56,7 +57,8 @@ tests:
     input_series:
       - { series: 'up{job="tailrace"}', values: 1x90 }
       - { series: 'tailrace_sink_dead_letters_total{table="t"}', values: 1x90 }
+      - { series: 'tailrace_source_dead_letters_total{table="t"}', values: 1x90 }
       - { series: 'tailrace_sink_ignored_ddl_total{table="t"}', values: 1x90 }
     promql_expr_test:
-      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 1m, exp_samples: [{ labels: "{}", value: 2 }] }
+      - { expr: 'count(ALERTS{alertstate="firing"})', eval_time: 1m, exp_samples: [{ labels: "{}", value: 3 }] }
       - { expr: ALERTS, eval_time: 70m, exp_samples: [] }
