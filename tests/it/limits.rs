@@ -14,10 +14,15 @@ fn body(bytes: usize) -> String {
     format!("CAST(REPLICATE(CAST('0123456789abcdef' AS varchar(max)), {}) AS varbinary(max))", bytes / 16)
 }
 
+/// More than the release build's code takes.
+const RELEASE_CODE_MIB: usize = 40;
+
 #[track_caller]
 fn assert_within_128_mib(process: &Process) {
     if cfg!(target_os = "linux") {
-        assert!(process.peak_mib() < 128, "it grew to {} MiB", process.peak_mib());
+        // A debug build's code alone takes about half of that, so code is counted at a fixed size.
+        let used = process.peak_mib() - process.code_mib() + RELEASE_CODE_MIB;
+        assert!(used < 128, "it grew to {used} MiB");
     }
 }
 

@@ -11,7 +11,7 @@ use crate::harness::{Fixture, assert_holds};
 #[track_caller]
 fn assert_check_fails(f: &Fixture, arguments: &str, texts: &[&str]) {
     let report = f.fails(&format!("check {arguments}"), 1).stdout;
-    let problems = report.split("PROBLEM").skip(1).map(|rest| rest.split("\nok ").next().unwrap());
+    let problems = report.split("PROBLEM").skip(1).map(|rest| rest.split_inclusive("\nok ").next().unwrap());
     assert_holds(problems.max_by_key(|it| texts.iter().filter(|text| it.contains(**text)).count()).unwrap(), texts);
 }
 

@@ -103,6 +103,10 @@ fn catalog_queries_and_periodic_checks() {
             })
         };
         tables.iter().for_each(|table| wait_for_events(table, 2));
+        // A change to a table that is already idle is found by a probe, which is one more statement.
+        wait_until("the tracked table is idle", || {
+            server.statements().contains("change_tracking_tables WITH (NOLOCK)")
+        });
         each(&f, &tables, CHANGES);
         tables.iter().for_each(|table| wait_for_events(table, 4));
 

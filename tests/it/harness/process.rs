@@ -47,8 +47,17 @@ impl Process {
 
     /// The most memory that it has held so far. Only Linux tells.
     pub fn peak_mib(&self) -> usize {
+        self.mib("VmHWM:")
+    }
+
+    /// The pages of its program and libraries that it holds.
+    pub fn code_mib(&self) -> usize {
+        self.mib("RssFile:")
+    }
+
+    fn mib(&self, field: &str) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap();
+        let kib = status.split_whitespace().skip_while(|word| *word != field).nth(1).unwrap();
         kib.parse::<usize>().unwrap() / 1024
     }
 

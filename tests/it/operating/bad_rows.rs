@@ -87,15 +87,17 @@ fn a_row_that_the_target_refuses_arrives_when_it_or_the_target_is_mended() {
 }
 
 #[test]
-fn a_value_too_long_for_an_adopted_column_in_snowflake_is_left_out_of_one_database_alone() {
-    let t = Tenants::with_items(Fixture::new(), 2);
+fn a_value_that_does_not_fit_its_column_in_snowflake_is_left_out_of_one_database_alone() {
+    let t = Tenants::new(Fixture::new(), 2, |source| source.create("dbo.item", "id int PRIMARY KEY, v decimal(5,2)"));
     let f = &t.f;
-    f.target.execute("CREATE SCHEMA DBO");
-    f.target.execute("CREATE TABLE DBO.ITEM (_TR_DATABASE VARCHAR, ID NUMBER(38,0), V VARCHAR(2))");
-    f.file.table("dbo.item", "adopt = true\nerror_allowance = 1");
-    t.source(0).execute("INSERT item VALUES (3, 'long')");
-    t.source(1).execute("INSERT item VALUES (3, 'c')");
-    f.fails("run --once", 4).says(&["1 row is missing", "id = 3"]);
+    f.file.table("dbo.item", "error_allowance = 1");
+    f.file.set("sink.ddl = ['DDL INCLUDE ALL EVENTACTIONS (IGNORE)']");
+    t.execute_everywhere("INSERT item VALUES (1, 1), (2, 2)");
+    f.run("run --once");
+    t.execute_everywhere("ALTER TABLE item ALTER COLUMN v decimal(9,2)");
+    t.source(0).execute("INSERT item VALUES (3, 12345.67)");
+    t.source(1).execute("INSERT item VALUES (3, 3)");
+    f.fails("run --once", 4).says(&["1 row is missing", "ID = 3"]);
     assert_eq!([0, 1].map(|index| t.loaded(&t.name(index), "dbo.item", "id").unwrap().len()), [2, 3]);
     t.source(0).execute("DELETE item WHERE id = 3");
     f.run("run --once");

@@ -76,7 +76,10 @@ fn other_sinks_erase_too_whether_running_behind_or_new_and_a_purge_waits_for_the
     wait_until("the running sink has the delete", || {
         f.target.try_query("SELECT 1 FROM dbo.running_copy WHERE _TR_DELETED").is_ok_and(|(_, rows)| rows.len() == 1)
     });
-    f.fails("erase dbo.history --key id=1 --purge", 1).says(&["the sink behind has yet to load"]);
+    // The running sink reports its offsets a little after it has committed them.
+    wait_until("only the sink that is behind holds up the purge", || {
+        f.fails("erase dbo.history --key id=1 --purge", 1).stderr.contains("the sink behind has yet to load")
+    });
     wait_until("the running sink has erased it", || ids(&f, "dbo.running_copy") == ["2"]);
     running.stop();
     for name in ["behind", "new"] {

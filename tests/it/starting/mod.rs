@@ -19,5 +19,5 @@ fn finding(report: &str, texts: &[&str]) -> String {
 #[track_caller]
 fn statements(finding: &str) -> &str {
     let (_, rest) = finding.split_once("Have a DBA run: ").expect("the finding has statements");
-    rest.split("  Or ").next().unwrap_or(rest)
+    rest.split("  Or ").next().unwrap_or(rest).trim()
 }

@@ -87,7 +87,7 @@ fn a_silent_side_short_retention_and_lag_are_posted() {
 #[test]
 fn scheduled_runs_post_a_stopped_table_once_and_without_its_row() {
     let f = Fixture::new();
-    f.source.create("dbo.[<!channel>]", "id int PRIMARY KEY, v nvarchar(9)");
+    f.source.create("dbo.<!channel>", "id int PRIMARY KEY, v nvarchar(9)");
     f.source.execute("INSERT [<!channel>] VALUES (770077, NCHAR(55357))");
     let webhook = Webhook::install(&f, 1);
     (0..2).for_each(|_| drop(f.fails("run --once", 1).says(&["770077"])));

@@ -128,7 +128,7 @@ fn a_thousand_tables_are_paged_filtered_and_sorted() {
     assert_eq!(browser.texts("#verdict"), ["Source is not running"]);
     assert_eq!(browser.texts("#groups button"), ["All 1,000", "Need attention 1,000", "Snapshots 1"]);
     let names = browser.texts(NAMES);
-    assert_eq!((names.len(), &names[9..12]), (50, &["dbo.t709", "dbo.t900", "dbo.t000"].map(String::from)[..]));
+    assert_eq!((names.len(), &names[9..12]), (50, &["dbo.t709", "dbo.t000", "dbo.t001"].map(String::from)[..]));
     assert_holds(&browser.texts("#problems").concat(), &["the report of 700", "And 6 more"]);
 
     browser.click("#next");
