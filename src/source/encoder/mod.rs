@@ -240,7 +240,7 @@ impl Encoder {
             fields.note_event(keyed, op == Op::Delete, &mut self.events.key_digests);
         }
         if !self.rejected.is_empty() {
-            self.note_written(rejecting::row_id(keyed, plan));
+            self.note_written(plan.row_id(keyed));
         }
         true
     }

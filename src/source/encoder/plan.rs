@@ -3,11 +3,15 @@
 use std::sync::{Arc, Mutex};
 
 use ring::hmac;
+use twox_hash::XxHash64;
 
 use super::DebeziumPlan;
 use crate::{
     config::{InvalidText, TableOptions},
-    format::avro::{event::Writer, layout::Layout},
+    format::avro::{
+        event::{Image, Writer},
+        layout::Layout,
+    },
     kafka::publisher::EventLimit,
     model::{
         Column, Error, Result, TableName, Value,
@@ -183,6 +187,11 @@ impl Plan {
 
     pub(super) fn may_reject(&self) -> bool {
         self.allowance > Some(0)
+    }
+
+    /// Stands for the row's key in the list of rejected rows.
+    pub(super) fn row_id(&self, image: &Image) -> u64 {
+        image.key(self.layout()).fold(0, XxHash64::oneshot)
     }
 }
 

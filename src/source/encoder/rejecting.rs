@@ -5,20 +5,14 @@
 
 use std::sync::atomic::Ordering;
 
-use twox_hash::XxHash64;
-
-use super::{Cells, Commit, Encoder, Plan, Side};
+use super::{Cells, Commit, Encoder, Side};
 use crate::{
-    format::avro::event::{Image, Op},
+    format::avro::event::Op,
     model::{
         Result,
         rejected::{self, Fault, Outcome, RejectedRow},
     },
 };
-
-pub(super) fn row_id(image: &Image, plan: &Plan) -> u64 {
-    image.key(plan.layout()).fold(0, XxHash64::oneshot)
-}
 
 impl Encoder {
     /// Fills the image with the row's key alone, and marks it as faulty.
@@ -55,7 +49,7 @@ impl Encoder {
 
     /// Leaves out the change whose after image was filled last.
     pub(super) fn reject(&mut self, row: Cells<'_>, fault: &Fault) -> Result<()> {
-        let (plan, id) = (&*self.plan, row_id(&self.after, &self.plan));
+        let (plan, id) = (&*self.plan, self.plan.row_id(&self.after));
         self.rejected.insert(id);
         if self.rejected.len() > rejected::limit(plan.allowance.unwrap_or(0)) {
             return Err(plan.bad_row(row, fault));
