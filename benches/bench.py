@@ -89,6 +89,25 @@ def commands(rows: int) -> Results:
     bench.drop()
 
 
+def operating(rows: int) -> Results:
+    for title, options in {
+        "plain": "",
+        "error_allowance": "error_allowance = 10",
+        "add_columns and rename": 'add_columns = { gross = "total * 2" }\nrename = { due = "day" }',
+    }.items():
+        bench = Bench(options)
+        bench.create("orders", ORDERS)
+        bench.insert("orders", ORDERS, 1, rows)
+        bench.once("run")
+        workloads.churn(bench.source, ["orders"], ORDERS, rows)
+        yield f"source: CDC backlog, {title}", bench.once("source")
+        yield f"sink: backlog, {title}", bench.once("sink")
+        if not options:
+            # The churn has deleted this row. `erase` reads the snapshot's events and the backlog's.
+            yield "erase", bench.command(rows * 2, "erase", "dbo.orders", "--key", "id=7")
+        bench.drop()
+
+
 def write_modes(rows: int) -> Results:
     for mode in ("append", "history"):
         bench = Bench(f'write = "{mode}"')
@@ -186,6 +205,7 @@ WORKLOADS: dict[str, Callable[[int], Results]] = {
     for workload in (
         cdc,
         commands,
+        operating,
         write_modes,
         sql_server,
         polled,
