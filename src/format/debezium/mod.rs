@@ -26,5 +26,5 @@ pub use self::{
     envelope::Metadata,
     fields::{key_form, refuse_unfit},
     names::{context_headers, heartbeat_topic, table_topic, transaction_topic},
-    table::{Change, Header, TableWriter, Unwritable},
+    table::{Change, Header, TableWriter},
 };

@@ -20,7 +20,7 @@ use crate::{
         },
         registry::Registry,
     },
-    model::{Result, SqlType, Value, checkpoint::Checkpoint, debezium::Part, jdbc_column::JdbcColumn},
+    model::{Result, SqlType, Value, checkpoint::Checkpoint, debezium::Part, jdbc_column::JdbcColumn, rejected::Fault},
 };
 
 pub type Header = (String, Option<Vec<u8>>);
@@ -30,13 +30,6 @@ pub struct Change<'a> {
     pub before: Option<&'a Image>,
     pub after: Option<&'a Image>,
     pub metadata: Metadata<'a>,
-}
-
-/// Why a row cannot be written.
-pub struct Unwritable {
-    /// Follows "the row".
-    pub problem: String,
-    pub remedy: String,
 }
 
 pub struct TableWriter {
@@ -119,7 +112,7 @@ impl TableWriter {
     }
 
     /// Writes nothing for a table with no key.
-    pub fn write_key(&self, row: &Image, scratch: &mut Scratch, out: &mut Vec<u8>) -> Result<(), Unwritable> {
+    pub fn write_key(&self, row: &Image, scratch: &mut Scratch, out: &mut Vec<u8>) -> Result<(), Fault> {
         let Some(KeyWriter { frame, template, .. }) = &self.key else { return Ok(()) };
         out.extend_from_slice(&frame.head);
         self.write_row(template, row, scratch, out)?;
@@ -127,13 +120,13 @@ impl TableWriter {
         Ok(())
     }
 
-    pub fn key_as_header(&self, row: &Image) -> Result<Option<Vec<u8>>, Unwritable> {
+    pub fn key_as_header(&self, row: &Image) -> Result<Option<Vec<u8>>, Fault> {
         let (Some(key), mut out) = (&self.key, Vec::new()) else { return Ok(None) };
         self.write_row(&key.header, row, &mut Scratch::default(), &mut out).map(|()| Some(out))
     }
 
     /// Writes the value without its frame.
-    pub fn write_value(&self, change: &Change<'_>, scratch: &mut Scratch, out: &mut Vec<u8>) -> Result<(), Unwritable> {
+    pub fn write_value(&self, change: &Change<'_>, scratch: &mut Scratch, out: &mut Vec<u8>) -> Result<(), Fault> {
         let row = change.after.or(change.before).expect("a change has a row");
         for (index, field) in self.omitted.iter().filter(|_| self.stops_at_loss && change.after.is_some()) {
             if row.value(*index, field).is_ok_and(|value| !value.is_null()) {
@@ -174,7 +167,7 @@ impl TableWriter {
         row: &Image,
         scratch: &mut Scratch,
         out: &mut Vec<u8>,
-    ) -> Result<(), Unwritable> {
+    ) -> Result<(), Fault> {
         template.write(out, |column, slot, out| self.write_column(column, row, slot, scratch, out))
     }
 
@@ -186,7 +179,7 @@ impl TableWriter {
         slot: Slot,
         scratch: &mut Scratch,
         out: &mut Vec<u8>,
-    ) -> Result<(), Unwritable> {
+    ) -> Result<(), Fault> {
         let Column { index, field, conversion, missing } = column;
         let value = match field.sql_type.is_clr() {
             true => row.serialized.iter().find(|(at, _)| at == index).map_or(Value::Null, |(_, it)| Value::Bytes(it)),
@@ -216,9 +209,9 @@ impl TableWriter {
     }
 }
 
-fn unwritable(field: &Field, Lossy { problem, remedy, .. }: &Lossy) -> Unwritable {
+fn unwritable(field: &Field, Lossy { problem, remedy, .. }: &Lossy) -> Fault {
     let as_debezium = if field.in_key { "" } else { ", or on_lossy_value = \"write\" to lose it as Debezium does" };
-    Unwritable {
+    Fault {
         problem: format!("does not fit Debezium's format: the value of its column `{}` {problem}", field.name),
         remedy: format!("under [debezium] set {remedy}{as_debezium}"),
     }

@@ -108,15 +108,10 @@ fn of_limits(pipeline: &Pipeline, processes: &[Service], all: &[Service]) -> Vec
     let lines = || processes.iter().flat_map(|process| &process.tables);
     let describe = |past: Vec<(&TableLine, f64)>, kind, phrase: &dyn Fn(String) -> String| {
         let (worst, seconds) = past.first()?;
-        let others = Some(past.len() - 1)
-            .filter(|more| *more > 0)
-            .map(|more| format!(" {more} more tables are past the limit too"));
-        let summary = format!(
-            "{} {}{}",
-            worst.table,
-            phrase(span(*seconds)),
-            others.map(|it| format!(".{it}")).unwrap_or_default()
-        );
+        let mut summary = format!("{} {}", worst.table, phrase(span(*seconds)));
+        if past.len() > 1 {
+            summary += &format!(". {} more tables are past the limit too", past.len() - 1);
+        }
         Some(Problem::new(kind, name, "", summary))
     };
 

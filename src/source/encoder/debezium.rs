@@ -9,7 +9,7 @@ use crate::{
             event::{Image, Op},
             layout::Layout,
         },
-        debezium::{Change, Frame, Header, Metadata, Scratch, TableWriter, Unwritable},
+        debezium::{Change, Frame, Header, Metadata, Scratch, TableWriter},
     },
     kafka::publisher::{Body, Destination, Entry, EventLimit, Records},
     model::{
@@ -17,6 +17,7 @@ use crate::{
         checkpoint::Checkpoint,
         cursor::{Cursor, RowId},
         debezium::{Handover, Placed},
+        rejected::Fault,
     },
     source::context::Context,
     sqlserver::{catalog::jdbc, changes::DELETE},
@@ -134,7 +135,7 @@ impl DebeziumEncoder {
     }
 
     /// Adds the records of one change. `event` is the number of our own events before it.
-    pub fn write(&mut self, records: &mut Option<Records>, event: usize, change: Change<'_>) -> Result<(), Unwritable> {
+    pub fn write(&mut self, records: &mut Option<Records>, event: usize, change: Change<'_>) -> Result<(), Fault> {
         let (plan, op) = (&*self.plan, change.metadata.op);
         let key_header = match op {
             Op::Read if !plan.writes_snapshot => return Ok(()),
@@ -182,7 +183,7 @@ impl DebeziumEncoder {
         }
         if records.length(&entry) > plan.limit.bytes {
             let problem = format!("makes a record in Debezium's format that is larger than {}", plan.limit);
-            return Err(Unwritable {
+            return Err(Fault {
                 problem,
                 remedy: format!("put its largest column in exclude_columns, or {}", plan.limit.remedy),
             });

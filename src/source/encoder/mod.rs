@@ -23,7 +23,7 @@ use crate::{
             event::{EventMetadata, Image, Op},
             layout::Field,
         },
-        debezium::{Change, Metadata, Unwritable},
+        debezium::{Change, Metadata},
     },
     kafka::publisher::Events,
     metrics,
@@ -166,8 +166,7 @@ impl Encoder {
 
     /// The half of [`Encoder::emit`] that writes Debezium's records. They belong to the next of our own events.
     pub fn emit_debezium(&mut self, op: Op, with_before: bool, commit: &Commit, row: Cells<'_>) -> Result<()> {
-        let written = self.write_debezium(op, with_before, commit);
-        written.map_err(|Unwritable { problem, remedy }| self.plan.bad_row(row, &Fault { problem, remedy }))
+        self.write_debezium(op, with_before, commit).map_err(|fault| self.plan.bad_row(row, &fault))
     }
 
     /// The other half.
@@ -196,7 +195,7 @@ impl Encoder {
         self.published_ms
     }
 
-    fn write_debezium(&mut self, op: Op, with_before: bool, commit: &Commit) -> Result<(), Unwritable> {
+    fn write_debezium(&mut self, op: Op, with_before: bool, commit: &Commit) -> Result<(), Fault> {
         let now_ms = self.published_ms();
         let Some(debezium) = &mut self.debezium else { return Ok(()) };
         let metadata = Metadata {
